@@ -1,0 +1,1 @@
+"""Reading and guarding rewritten prompts, and burnish's own prompts."""

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from hypothesis import settings
+
+from tests.support.server import Host, Scripted, Simulated
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_environment(monkeypatch, tmp_path):
+    """Each test has its own store, and no address or key of the developer's."""
+    for name in os.environ:
+        if name.startswith(("LANGSMITH_", "LANGCHAIN_", "OPENAI_", "OTEL_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("BURNISH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("OPENAI_API_KEY", "test")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("LANGSMITH_ENDPOINT", "http://127.0.0.1:9")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")
+    monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
+
+
+@pytest.fixture(scope="session")
+def host():
+    host = Host()
+    yield host
+    host.stop()
+
+
+@pytest.fixture
+def server(host):
+    return Scripted(host)
+
+
+@pytest.fixture
+def simulate(host):
+    """`simulate(world={...}, faults={...})` makes a simulated provider."""
+    return partial(Simulated, host)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in its own process, in the test's folder."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "burnish", *map(str, arguments)]
+        options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 240} | options
+        return subprocess.run(command, check=False, **options)
+
+    return run
