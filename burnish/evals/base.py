@@ -1,20 +1,36 @@
 """What every evaluator offers the engine."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from statistics import fmean
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, cast
 
-from burnish.core import Ask, Case, Rollout, Score
+from burnish.core import Ask, Case, Rollout, Score, as_text
+from burnish.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Matrix: TypeAlias = "NDArray[np.float64]"
+Tally: TypeAlias = tuple[Matrix, Callable[[Matrix], Matrix]]
 
 
+@dataclass(kw_only=True)
 class Evaluator(ABC):
     """Gives a rollout a score and a reason."""
 
-    kind: ClassVar[str]
-    name: str
+    kind: ClassVar[str] = "custom"
+    name: str = ""
     weight: float = 1.0
-    model: Any = None  # A judge's own chat model or model name.
+    # A judge has its own chat model or name. Not annotated, so that only judges take it as a field.
+    model = cast(Any, None)
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.kind
+        check_amount(self.weight, f"The weight of '{self.name}'")
 
     def prepare(self, cases: Sequence[Case]) -> Self:
         """A copy that is ready for these cases. Raises InputError if it cannot score them."""
@@ -24,6 +40,15 @@ class Evaluator(ABC):
     def calls_per_case(self) -> float:
         """How many model calls one score takes, for the estimate."""
         return 0.0
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should know before trusting these scores."""
+        return []
+
+    def describe_answer(self) -> str:
+        """The form of answer that this can score, for whoever writes the prompt."""
+        return ""
 
     @abstractmethod
     async def score(self, rollout: Rollout, ask: Ask) -> Score: ...
@@ -37,10 +62,74 @@ class Evaluator(ABC):
         values = [score.value for score in scores if score.value is not None]
         return fmean(values) if values else None
 
+    def tally(self, scores: Sequence[Score]) -> Tally:
+        """`aggregate` in the form that resampling needs, for scores that all have a value.
+
+        Gives a row of counts for each score, and a function from sums of rows to aggregates.
+        """
+        import numpy as np
+
+        if type(self).aggregate is Evaluator.aggregate:
+            rows = np.array([[score.value, 1.0] for score in scores])
+            return rows, lambda sums: sums[:, 0] / sums[:, 1]
+
+        def of_chosen(chosen: Matrix) -> float:
+            return self.aggregate([scores[index] for index in np.flatnonzero(chosen)]) or 0.0
+
+        return np.eye(len(scores)), lambda sums: np.array([of_chosen(row) for row in sums])
+
     def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
         """Whatever else is worth reporting about many cases, as plain JSON."""
         return {}
 
     def spec(self) -> dict[str, Any]:
         """Plain JSON that says what this evaluator does. It never holds a key."""
-        return {"kind": self.kind, "name": self.name, "weight": self.weight}
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.init}
+        return {"kind": self.kind} | {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in values.items()
+            if value is not None
+        }
+
+
+def references(expected: Any) -> list[Any]:
+    """The answers that a case accepts: a list holds several."""
+    listed = expected if isinstance(expected, list | tuple) else [expected]
+    return [reference for reference in listed if reference is not None]
+
+
+def require_expected(name: str, cases: Sequence[Case]) -> None:
+    lacking = [c for c in cases if not any(as_text(r).strip() for r in references(c.expected))]
+    if lacking:
+        raise InputError(
+            f"The evaluator '{name}' needs an expected output, and {len(lacking)} of {len(cases)} "
+            f"cases have none (the first is {quoted(lacking[0].text, 60)}). Fill them in, or name "
+            "the column that holds them with --expected (expected= in Python)."
+        )
+
+
+def quoted(value: Any, limit: int = 300) -> str:
+    """A value for feedback, with its middle left out if it is long."""
+    text = as_text(value).strip()
+    if len(text) > limit:
+        text = f"{text[: limit * 2 // 3]} [...] {text[-limit // 3 :]}"
+    return text if isinstance(value, dict | list) else f'"{text}"'
+
+
+def one_of(values: Sequence[Any]) -> str:
+    return " or ".join(map(quoted, values[:3])) + (" (among others)" if len(values) > 3 else "")
+
+
+def check_amount(value: Any, what: str) -> None:
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise InputError(f"{what} is {value!r}; give a number, zero or more.")
+
+
+def checked_scale(scale: Any, name: str) -> tuple[float, float]:
+    match scale:
+        case [int() | float() as low, int() | float() as high] if -math.inf < low < high < math.inf:
+            return low, high
+    raise InputError(
+        f"The scale of '{name}' is {scale!r}; give the lowest score and then the highest, "
+        "such as [1, 5]."
+    )

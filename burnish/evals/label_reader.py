@@ -1,0 +1,138 @@
+"""Finding which label a reply gives."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+# Chinese and Japanese have no spaces, so each character counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"\d+(?:\.\d+)+|[{_UNSPACED}]|[^\W_{_UNSPACED}]+"
+_NEGATED = re.compile(
+    r"(?:\b(?:not|non|never|neither|nor|rather than|instead of)|n['\u2019]t)"
+    r"(?: (?:an?|the|be|about|really))*[ \-*\"'`]*\Z"
+)
+_MARK = r"[\W_]*?(?:\bis\b|\bwould be\b|\bshould be\b|\bas\b|[:=>{])[\W_]*(?:option\W+)?\Z"
+_FINAL = re.compile(rf"\bfinal (?:answer|label){_MARK}")
+_ANNOUNCED = re.compile(
+    r"\b(?:answer|label|labell?ed|category|class|classification|classified|classify (?:it|this)"
+    rf"|intent|sentiment|verdict|prediction|result|output|boxed){_MARK}"
+)
+_LIST_GAP = re.compile(r"(?:[^\w\n.!?]|\b(?:or|and|maybe|perhaps|possibly)\b)*")
+_OPENS_SENTENCE = re.compile(r"(?:\A|\n|[.!?] )[\W\d_]*\Z")
+_CLOSES_CLAUSE = re.compile(r"[ *_\"'`)\]]*(?:\Z|[\n.,:;!(\u2013\u2014]|- |because\b|since\b)")
+_ARTICLE = re.compile(r"[ai](?: (?!is\b|or\b|and\b|because\b|since\b)\w|['\u2019]\w)")
+_CONTEXT = 60
+
+
+class _Mention(NamedTuple):
+    label: str
+    start: int
+    end: int
+    before: str
+    after: str
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def _identity(label: str) -> str:
+    """What is left of a label when differences of mere spelling are taken away."""
+    text = re.sub(r"[\s_]+|(?<=[^\W\d])-(?=\w)|(?<=\d)\.0+\b", "", _folded(label))
+    return text.rstrip(".?!") or text or label
+
+
+def _telling_symbols(identities: Iterable[str]) -> str:
+    """The punctuation that must be heeded, as it alone tells C from C++, or 1 from -1."""
+    alike = defaultdict(list)
+    for identity in identities:
+        alike["".join(re.findall(_WORD, identity))].append(identity)
+    clashing = "".join("".join(group) for key, group in alike.items() if len(group) > 1 or not key)
+    return re.sub(_WORD, "", clashing)
+
+
+class LabelReader:
+    """Reads replies in time that does not depend on the number of labels."""
+
+    def __init__(self, labels: Iterable[str]) -> None:
+        self._spellings: dict[str, str] = {}
+        for label in labels:
+            self._spellings.setdefault(_identity(label), label.strip())
+        symbols = _telling_symbols(self._spellings)
+        self._token = re.compile(f"{_WORD}|[{re.escape(symbols)}]" if symbols else _WORD)
+        self._by_key = {self._key(label): label for label in self._spellings.values()}
+        self._by_key.pop("", None)
+        self._prefixes = {key[:end] for key in self._by_key for end in range(1, len(key) + 1)}
+        self.labels = tuple(sorted(self._spellings.values()))
+
+    def canonical(self, label: str) -> str:
+        """The spelling that stands for this label's class."""
+        return self._spellings.get(_identity(label), label)
+
+    def read(self, reply: str) -> tuple[str | None, list[str]]:
+        """The reply's answer, or None if it has no plain one, and every label that it names."""
+        if whole := self._spellings.get(_identity(reply)):
+            return whole, [whole]
+        mentions = [m for m in self._mentions(_folded(reply)) if not _NEGATED.search(m.before)]
+        named = list(dict.fromkeys(mention.label for mention in mentions))
+        return (named[0] if len(named) == 1 else _plain_answer(mentions)), named
+
+    def _key(self, label: str) -> str:
+        return "".join(map(_plain_number, self._token.findall(_folded(label))))
+
+    def _mentions(self, text: str) -> Iterator[_Mention]:
+        """Labels from left to right, the longest where several start together."""
+        tokens = list(self._token.finditer(text))
+        taken = 0
+        for index, token in enumerate(tokens):
+            start = token.start()
+            if start < taken or not (found := self._longest(text, tokens, index)):
+                continue
+            label, taken = found
+            before, after = text[max(0, start - _CONTEXT) : start], text[taken : taken + _CONTEXT]
+            inside_name = re.search(r"[^\W_]_\Z", before) or re.match(r"_[^\W_]", after)
+            if not inside_name and not (taken - start == 1 and _ARTICLE.match(text, start)):
+                yield _Mention(label, start, taken, before, after)
+
+    def _longest(
+        self, text: str, tokens: list[re.Match[str]], first: int
+    ) -> tuple[str, int] | None:
+        key, found = "", None
+        for index in range(first, len(tokens)):
+            key += _plain_number(tokens[index][0])
+            end = tokens[index].end()
+            if key not in self._prefixes or "\n" in text[tokens[first].start() : end]:
+                break
+            if key in self._by_key:
+                found = self._by_key[key], end
+        return found
+
+
+def _plain_number(token: str) -> str:
+    return re.sub(r"\.0+\Z", "", token) if "." in token else token
+
+
+def _plain_answer(mentions: list[_Mention]) -> str | None:
+    """The label that the reply singles out: by announcing it, leading with it or stressing it."""
+    listed: set[_Mention] = set()
+    for left, right in pairwise(mentions):
+        gap = right.start - left.end
+        if left.label != right.label and gap < _CONTEXT and _LIST_GAP.fullmatch(left.after[:gap]):
+            listed |= {left, right}
+    free = [mention for mention in mentions if mention not in listed]
+    for chosen in (
+        {m.label for m in free if _FINAL.search(m.before)},
+        {m.label for m in free if _ANNOUNCED.search(m.before)},
+        {
+            m.label
+            for m in free
+            if _OPENS_SENTENCE.search(m.before) and _CLOSES_CLAUSE.match(m.after)
+        },
+        {m.label for m in free if m.before.endswith("**") and m.after.startswith("**")},
+    ):
+        if len(chosen) == 1:
+            return chosen.pop()
+    return None

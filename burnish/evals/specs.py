@@ -1,0 +1,57 @@
+"""Evaluators from plain data: a stored run's, or a table in an experiment file."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from burnish.errors import InputError
+from burnish.evals.base import Evaluator
+from burnish.evals.function import Function
+from burnish.evals.label import Label
+from burnish.evals.number import Number
+from burnish.evals.text import Contains, Exact
+
+_CLASSES: list[type[Evaluator]] = [Label, Exact, Contains, Number, Function]
+KINDS = {cls.kind: cls for cls in _CLASSES}
+
+
+def from_spec(spec: Mapping[str, Any]) -> Evaluator:
+    """The inverse of `Evaluator.spec`."""
+    kind = spec.get("kind") if isinstance(spec, Mapping) else None
+    if not isinstance(kind, str) or kind not in KINDS:
+        found = f"has no kind: {spec!r}" if kind is None else f"has the unknown kind {kind!r}"
+        raise InputError(f"An evaluator {found}. Set kind to one of {', '.join(KINDS)}.")
+    # A function's "code" is there to show that it has changed, and is no setting.
+    ignored = {"kind", "code"} if kind == Function.kind else {"kind"}
+    settings = {key: value for key, value in spec.items() if key not in ignored}
+    _check_keys(kind, settings)
+    return KINDS[kind](**settings)
+
+
+def _check_keys(kind: str, settings: Mapping[str, Any]) -> None:
+    known = inspect.signature(KINDS[kind]).parameters
+    for key in settings:
+        if key not in known:
+            raise InputError(
+                f"The evaluator '{kind}' has no setting '{key}'. It takes {', '.join(known)}."
+            )
+    for key, parameter in known.items():
+        if parameter.default is parameter.empty and key not in settings:
+            raise InputError(f"The evaluator '{kind}' needs the setting '{key}'; add it.")
+        wanted = {bool: "true or false", str: "text"}.get(parameter.annotation)
+        if wanted and key in settings and not isinstance(settings[key], parameter.annotation):
+            raise InputError(f"The {key} of '{kind}' is {settings[key]!r}; give {wanted}.")
+
+
+def default_evaluators(task: str, schema: Any = None) -> list[Evaluator]:
+    """What scores a task when the user names no evaluator."""
+    kinds = {
+        "classification": "label",
+        "number": "number",
+        "extraction": "structured",
+        "generation": "similarity",
+    }
+    if task not in kinds:
+        raise InputError(f"There is no task {task!r}; choose one of {', '.join(kinds)}.")
+    settings = {"schema": schema} if task == "extraction" else {}
+    return [from_spec({"kind": kinds[task], **settings})]

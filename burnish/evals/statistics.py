@@ -1,0 +1,116 @@
+"""Whether one candidate is really better than another on the same cases.
+
+The interval is a jackknife t interval for the gain, smoothed with one imagined win and one
+imagined loss; for right-or-wrong scores that is close to Bonett and Price's interval. It may
+exclude zero only if a paired permutation test agrees, and that test is exact at any size and for
+any aggregate. benchmarks/verdict.py measures both.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from burnish.core import Grade
+from burnish.evals.base import Matrix
+from burnish.evals.scorecard import Scorecard
+
+_TAIL = 0.025
+_ENUMERATED = 12
+_BATCHES, _BATCH = 8, 500
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both aggregates on the cases that both were scored on, and a 95% interval for the gain.
+
+    With no such cases both figures are 0 and the interval is the whole range.
+    """
+
+    cases: int
+    baseline: float
+    best: float
+    interval: tuple[float, float]
+
+
+def compare(
+    scorecard: Scorecard, baseline_grades: Sequence[Grade], best_grades: Sequence[Grade]
+) -> Comparison:
+    """The two lists hold the same cases in the same order. The result is always the same."""
+    pairs = [
+        (old, new)
+        for old, new in zip(baseline_grades, best_grades, strict=True)
+        if old.value is not None and new.value is not None
+    ]
+    before, after = [old for old, _ in pairs], [new for _, new in pairs]
+    baseline, best = scorecard.aggregate(before) or 0.0, scorecard.aggregate(after) or 0.0
+    if len(pairs) < 2:
+        return Comparison(len(pairs), baseline, best, (-1.0, 1.0))
+    paired, gain = _Paired(scorecard, before, after), best - baseline
+    reach = max(abs((new.value or 0) - (old.value or 0)) for old, new in pairs) or 1.0
+    low, high = _interval(gain, paired.gains_without_each(), reach)
+    if (low > 0 or high < 0) and paired.chance_of(gain) > _TAIL:
+        low, high = min(low, 0.0), max(high, 0.0)
+    return Comparison(len(pairs), baseline, best, (low, high))
+
+
+class _Paired:
+    """Both sides' tallies, from which the gain on any rearrangement of the cases is a sum."""
+
+    def __init__(self, scorecard: Scorecard, before: list[Grade], after: list[Grade]) -> None:
+        import numpy as np
+
+        counted = [each for each in scorecard.evaluators if each.weight]
+        tallies = [e.tally([grade.parts[e.name] for grade in before + after]) for e in counted]
+        self._before, self._after = np.vsplit(np.hstack([rows for rows, _ in tallies]), 2)
+        self._edges = np.cumsum([rows.shape[1] for rows, _ in tallies])[:-1]
+        self._reducers = [reducer for _, reducer in tallies]
+        self._weights = [each.weight for each in counted]
+
+    def _aggregates(self, sums: Matrix) -> Matrix:
+        import numpy as np
+
+        blocks = zip(self._reducers, np.hsplit(sums, self._edges), strict=True)
+        figures = [reducer(block) for reducer, block in blocks]
+        return np.asarray(np.average(figures, axis=0, weights=self._weights))
+
+    def gains_without_each(self) -> Matrix:
+        before, after = (rows.sum(axis=0) - rows for rows in (self._before, self._after))
+        return self._aggregates(after) - self._aggregates(before)
+
+    def chance_of(self, gain: float) -> float:
+        """How often swapping sides at random, case by case, goes as far in the same direction."""
+        changes = self._after - self._before
+        changes = changes[changes.any(axis=1)]
+        before, after = self._before.sum(axis=0), self._after.sum(axis=0)
+        as_far = tried = 0
+        for swaps in _swaps(len(changes)):
+            moved = swaps @ changes
+            gains = self._aggregates(after - moved) - self._aggregates(before + moved)
+            as_far += int(((gains if gain > 0 else -gains) >= abs(gain) - 1e-12).sum())
+            tried += len(swaps)
+        return as_far / tried
+
+
+def _swaps(cases: int) -> Iterator[Matrix]:
+    """Every choice of cases to swap, or the choice of none and a sample of the rest."""
+    import numpy as np
+
+    if cases <= _ENUMERATED:
+        yield np.array(list(product((0.0, 1.0), repeat=cases)))
+        return
+    yield np.zeros((1, cases))
+    random = np.random.default_rng(0)
+    for _ in range(_BATCHES):
+        yield random.integers(2, size=(_BATCH, cases)).astype(float)
+
+
+def _interval(gain: float, without_each: Matrix, reach: float) -> tuple[float, float]:
+    """The imagined win and loss are as large as `reach`, the largest change on any one case."""
+    import numpy as np
+    from scipy.special import stdtrit
+
+    cases = len(without_each)
+    shares = np.append(gain + (cases - 1) * (without_each.mean() - without_each), [reach, -reach])
+    centre = float(shares.mean())
+    margin = float(stdtrit(cases + 1, 1 - _TAIL) * shares.std() / np.sqrt(cases + 2))
+    return max(-1.0, min(centre - margin, gain)), min(1.0, max(centre + margin, gain))
