@@ -1,0 +1,122 @@
+"""The simplest program: one prompt and one model call."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableLambda
+
+from burnish.core import Case, Prompt
+from burnish.core.prompt import variables_in
+from burnish.errors import InputError
+from burnish.programs.base import Program
+from burnish.prompts.library import own_prompt
+from burnish.prompts.reading import without_thinking
+from burnish.rollouts.trace import Trace
+
+MAIN = "main"
+_ANSWER = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
+
+
+class SinglePrompt(Program):
+    kind = "prompt"
+
+    def __init__(self, prompt: Prompt, *, reasoning: bool = False) -> None:
+        self.prompt, self.reasoning = prompt, reasoning
+        self.labelled_demos = self.short_answers = not reasoning
+
+    @classmethod
+    def from_text(
+        cls,
+        given: str | Prompt | None,
+        cases: Sequence[Case],
+        *,
+        freeze: Sequence[str] = (),
+        reasoning: bool = False,
+    ) -> Self:
+        """Text that names `{column}` variables is the user message; other text is the system's."""
+        prompt = given if isinstance(given, Prompt) else Prompt(MAIN, given or "")
+        if not prompt.variables and (used := _variables(prompt.text, cases[0])):
+            prompt = replace(prompt, variables=used, role="user")
+        for passage in freeze:
+            if not passage or passage not in prompt.text:
+                raise InputError(
+                    f"The passage to freeze, {passage!r}, is not in the prompt; copy it exactly."
+                )
+        prompt = replace(prompt, frozen=(*prompt.frozen, *freeze))
+        if reasoning and not prompt.format:
+            prompt = replace(prompt, format=own_prompt("reasoning"))
+        return cls(prompt, reasoning=reasoning)
+
+    @property
+    def prompts(self) -> Mapping[str, Prompt]:
+        return {self.prompt.name: self.prompt}
+
+    def check(self, cases: Sequence[Case]) -> None:
+        for number, case in enumerate(cases, start=1):
+            if missing := [name for name in self.prompt.variables if name not in case.inputs]:
+                raise InputError(
+                    f"The prompt uses {{{missing[0]}}}, but case {number} has only the inputs "
+                    f"{', '.join(case.inputs)}. Add --input {missing[0]}, or change the prompt."
+                )
+        if not self.prompt.variables:
+            return
+        if unused := [name for name in cases[0].inputs if name not in self.prompt.variables]:
+            raise InputError(
+                f"The prompt is a template, but never uses the input '{unused[0]}'. "
+                f"Add {{{unused[0]}}} to it, or leave that column out of the inputs."
+            )
+
+    async def run(self, prompts: Mapping[str, Prompt], trace: Trace) -> str:
+        reply = await trace.ask_prompt(prompts[self.prompt.name], trace.case.inputs)
+        return self._answer(reply.text)
+
+    def runnable(
+        self, prompts: Mapping[str, Prompt], model: BaseChatModel | None
+    ) -> Runnable[Any, str]:
+        if model is None:
+            raise InputError("A single prompt needs a model to run on; pass model=.")
+        prompt = prompts[self.prompt.name]
+
+        def messages(value: Any) -> Any:
+            return prompt.messages(as_inputs(prompt, value))
+
+        def answer(message: BaseMessage) -> str:
+            return self._answer(without_thinking(message.text))
+
+        return RunnableLambda(messages) | model | RunnableLambda(answer)
+
+    def _answer(self, text: str) -> str:
+        tagged = _ANSWER.findall(text) if self.reasoning else []
+        return str(tagged[-1] if tagged else text).strip()
+
+    def spec(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "name": self.prompt.name,
+            "prompt": self.prompt.to_dict(),
+            "reasoning": self.reasoning,
+        }
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> Self:
+        return cls(Prompt.from_dict(spec["name"], spec["prompt"]), reasoning=spec["reasoning"])
+
+
+def as_inputs(prompt: Prompt, value: Any) -> Mapping[str, Any]:
+    """A bare value stands for the prompt's one input."""
+    if isinstance(value, Mapping):
+        return value
+    return {prompt.variables[0] if prompt.variables else "input": value}
+
+
+def _variables(text: str, case: Case) -> tuple[str, ...]:
+    if hidden := variables_in(text, case.extra):
+        raise InputError(
+            f"The prompt uses {{{hidden[0]}}}, but that column is not an input; "
+            f"add --input {hidden[0]} (inputs= in Python)."
+        )
+    return variables_in(text, case.inputs)

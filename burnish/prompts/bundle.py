@@ -1,0 +1,97 @@
+"""The prompts that ship, with a record of how they were measured."""
+
+import difflib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from burnish.core import Prompt
+from burnish.core.case import inputs_text
+from burnish.errors import InputError
+
+FORMAT = "burnish.prompts"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`original` holds the prompts that the run began with, and `program` is a program's spec."""
+
+    prompts: Mapping[str, Prompt]
+    original: Mapping[str, Prompt] = field(default_factory=dict)
+    program: Mapping[str, Any] = field(default_factory=dict)
+    models: Mapping[str, Any] = field(default_factory=dict)
+    run: str | None = None
+    verdict: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "run": self.run,
+            "verdict": self.verdict,
+            "prompts": {name: prompt.to_dict() for name, prompt in self.prompts.items()},
+            "original": {name: prompt.to_dict() for name, prompt in self.original.items()},
+            "program": dict(self.program),
+            "models": dict(self.models),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Any, source: str = "This") -> Self:
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise InputError(f"{source} is not a burnish prompts file; `burnish export` makes one.")
+        try:
+            if data["version"] > VERSION:
+                raise InputError(
+                    f"{source} has version {data['version']}, from a newer burnish; this one "
+                    f"reads up to version {VERSION}. Upgrade burnish."
+                )
+            rest = {key: data[key] for key in ("program", "models", "run", "verdict")}
+            return cls(_prompts(data["prompts"]), _prompts(data["original"]), **rest)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{source} is damaged ({type(error).__name__}: {error}); export it again."
+            ) from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+        try:
+            Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}. Try another path.") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            data = json.loads(Path(path).read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON ({error}); export it again.") from None
+        return cls.from_dict(data, str(path))
+
+    def diffs(self) -> dict[str, str]:
+        """A diff for each prompt that changed, with a line for each demo."""
+        diffs = {name: diff(self.original.get(name), new) for name, new in self.prompts.items()}
+        return {name: text for name, text in diffs.items() if text}
+
+
+def diff(old: Prompt | None, new: Prompt) -> str:
+    """Every line, marked with a space, `-` or `+`. Empty if the prompts are the same."""
+    before, after = _lines(old), _lines(new)
+    lines = difflib.unified_diff(before, after, lineterm="", n=len(before) + len(after))
+    return "\n".join(list(lines)[3:])
+
+
+def _lines(prompt: Prompt | None) -> list[str]:
+    if prompt is None:
+        return []
+    demos = (f"[demo] {inputs_text(demo.inputs)} -> {demo.output}" for demo in prompt.demos)
+    return [*prompt.text.splitlines(), *(" ".join(demo.split()) for demo in demos)]
+
+
+def _prompts(data: Mapping[str, Any]) -> dict[str, Prompt]:
+    return {name: Prompt.from_dict(name, prompt) for name, prompt in data.items()}

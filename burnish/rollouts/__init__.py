@@ -1,0 +1,1 @@
+"""Running a program: every model call is reserved, sent once, stored and judged for faults."""

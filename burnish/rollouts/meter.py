@@ -1,0 +1,163 @@
+"""The one gate that every model call passes."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+
+from burnish.errors import BurnishError, RunError
+from burnish.rollouts.endpoints import Endpoint
+from burnish.rollouts.faults import BudgetExhausted, Fault, Overflow, Refused, Unscored, classify
+from burnish.rollouts.ledger import Ledger
+from burnish.rollouts.slots import Slots
+from burnish.store.calls import Answer, Calls
+
+Send = Callable[[], Awaitable[Answer]]
+
+DEFAULT_TIMEOUT = 180.0
+_ATTEMPTS = {"rate limit": 12, "server": 6, "unreachable": 6, "timeout": 3, "dropped": 4}
+_ATTEMPTS_ON_A_SILENT_ADDRESS = 3
+_LONGEST_WAIT = 120.0
+_OUTAGE = 5  # This many calls given up in a row stop the run.
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`key` is the same for requests that may share an answer."""
+
+    key: str
+    role: str
+    endpoint: Endpoint
+
+
+class Meter:
+    """Reserves a call before it is sent, retries faults, and stores the answer as it arrives."""
+
+    def __init__(
+        self, calls: Calls, ledger: Ledger, answered: set[str], size: int, timeout: float | None
+    ) -> None:
+        self.ledger, self.slots, self.timeout = ledger, Slots(size), timeout
+        self.faults: Counter[str] = Counter()
+        self.halted: BurnishError | None = None
+        self.on_answer: Callable[[], None] = lambda: None
+        self._calls, self._answered = calls, answered
+        self._in_flight: dict[str, asyncio.Event] = {}
+        self._working: set[str] = set()
+        self._given_up: Counter[str] = Counter()
+
+    async def call(self, request: Request, send: Send) -> Answer:
+        """The stored answer if there is one, else what `send` gets, which may be tried again.
+
+        Raises Unscored, Refused, RunError or InputError, or `send`'s own error if no provider's
+        fault lies behind it; that call stays charged.
+        """
+        while twin := self._in_flight.get(request.key):
+            await twin.wait()
+        if request.key in self._answered:
+            self._working.add(request.endpoint.id)
+            return await self._calls.store.do(self._calls.answer, request.key)
+        self._in_flight[request.key] = asyncio.Event()
+        try:
+            return await self._retrying(request)(self._attempt, request, send)
+        except Fault as fault:
+            self._give_up(fault, request.endpoint)
+        except RunError as error:
+            self.halt(error)
+        finally:
+            self._in_flight.pop(request.key).set()
+
+    def halt(self, error: BurnishError) -> NoReturn:
+        """Send nothing more. Calls in flight go on, so that their answers are stored."""
+        self.halted = self.halted or error
+        raise self.halted
+
+    def _retrying(self, request: Request) -> AsyncRetrying:
+        def stop(state: RetryCallState) -> bool:
+            fault = _fault_of(state)
+            attempts = _ATTEMPTS[fault.kind]
+            if fault.kind == "unreachable" and request.endpoint.id not in self._working:
+                attempts = _ATTEMPTS_ON_A_SILENT_ADDRESS
+            minutes = self.ledger.budget.minutes
+            left = minutes * 60 - self.ledger.seconds if minutes else _LONGEST_WAIT
+            too_long = (fault.retry_after or 0) > min(left, _LONGEST_WAIT)
+            return state.attempt_number >= attempts or too_long
+
+        passing = retry_if_exception(lambda error: isinstance(error, Fault) and error.passing)
+        return AsyncRetrying(retry=passing, stop=stop, wait=_pause, reraise=True)
+
+    async def _attempt(self, request: Request, send: Send) -> Answer:
+        # The slot is held until the answer is stored, so a crash loses at most one call a slot.
+        async with self.slots:
+            call = await self._reserve(request)
+            try:
+                answer = await self._timed(request.endpoint, send)
+            except Exception as error:
+                if (fault := classify(error)) is None:
+                    raise
+                await self._note(fault, call)
+                raise fault from None
+            self.ledger.add(answer.reply, typical=request.role != "rewriter")
+            await self._calls.store.do(self._calls.settle, call, answer, self.ledger.seconds)
+        self._answered.add(request.key)
+        self._working.add(request.endpoint.id)
+        self._given_up[request.endpoint.id] = 0
+        self.slots.recover()
+        self.on_answer()
+        return answer
+
+    async def _reserve(self, request: Request) -> int:
+        if self.halted:
+            raise self.halted
+        if self.ledger.affordable() < 1:
+            raise BudgetExhausted(f"The cap on {self.ledger.nearest_cap()} left no room for it.")
+        self.ledger.calls += 1
+        name = request.endpoint.description["name"]
+        return await self._calls.store.do(
+            self._calls.reserve, request.key, request.role, name, self.ledger.seconds
+        )
+
+    async def _timed(self, endpoint: Endpoint, send: Send) -> Answer:
+        started = time.monotonic()
+        async with asyncio.timeout(self.timeout or (None if endpoint.local else DEFAULT_TIMEOUT)):
+            answer = await send()
+        reply, tariff = answer.reply, endpoint.tariff
+        cost = tariff(reply.input_tokens, reply.output_tokens) if tariff else None
+        return replace(answer, reply=replace(reply, cost=cost, latency=time.monotonic() - started))
+
+    async def _note(self, fault: Fault, call: int) -> None:
+        self.faults[fault.kind] += 1
+        if fault.kind == "rate limit":
+            self.slots.back_off()
+        if not fault.charged:
+            await self._calls.store.do(self._calls.refund, call)
+            self.ledger.calls -= 1
+
+    def _give_up(self, fault: Fault, endpoint: Endpoint) -> NoReturn:
+        message = fault.explain(endpoint.description)
+        working = endpoint.id in self._working
+        if fault.kind == "overflow":
+            raise Overflow(message) from None
+        if fault.kind == "request" and working:
+            raise Refused(message) from None
+        self._given_up[endpoint.id] += 1
+        if fault.passing and working and self._given_up[endpoint.id] < _OUTAGE:
+            raise Unscored(message) from None
+        self.halt(RunError(message))
+
+
+def _fault_of(state: RetryCallState) -> Fault:
+    fault = state.outcome.exception() if state.outcome else None
+    assert isinstance(fault, Fault)
+    return fault
+
+
+def _pause(state: RetryCallState) -> float:
+    """What the server asked for, or a doubling wait; jitter keeps retries from coming together."""
+    doubling = min(0.2 * 2.0 ** (state.attempt_number - 1), 15.0)
+    asked = _fault_of(state).retry_after
+    return (asked if asked and asked > 0 else doubling) * random.uniform(1.0, 1.25)

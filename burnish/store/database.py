@@ -1,0 +1,129 @@
+"""Opening the store, and running statements on it."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from filelock import FileLock
+
+from burnish.errors import InputError, RunError
+from burnish.store.migrations import MIGRATIONS
+
+T = TypeVar("T")
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("BURNISH_HOME") or ".burnish").expanduser().absolute()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Store:
+    """One SQLite file, which several threads and processes may use at once."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, *, read_only: bool = False):
+        self.home = Path(home).absolute() if home else default_home()
+        self.path = self.home / "store.sqlite"
+        self._lock = threading.RLock()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="burnish-store")
+        with self._explained():
+            self._connection = self._connect(read_only)
+
+    def _connect(self, read_only: bool) -> sqlite3.Connection:
+        # A reader leaves no folder behind: with no store yet, it sees an empty one.
+        absent = read_only and not self.path.exists()
+        if not absent and not self.home.is_dir():
+            self.home.mkdir(parents=True, exist_ok=True)
+            (self.home / ".gitignore").write_text("*\n")
+        connection = sqlite3.connect(
+            ":memory:" if absent else self.path, 60, isolation_level=None, check_same_thread=False
+        )
+        connection.row_factory = sqlite3.Row
+        if absent:
+            self._migrate(connection)
+        elif self._version(connection) < len(MIGRATIONS):
+            with FileLock(self.home / "migration.lock"):
+                connection.execute("PRAGMA journal_mode = WAL")
+                self._migrate(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA query_only = {read_only}")
+        return connection
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            connection.close()
+            raise InputError(
+                f"The store {self.path} has format {version}, from a newer burnish; this one reads "
+                f"up to format {len(MIGRATIONS)}. Upgrade burnish, or set BURNISH_HOME elsewhere."
+            )
+        return version
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        for version in range(self._version(connection), len(MIGRATIONS)):
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                MIGRATIONS[version](connection)
+                connection.execute(f"PRAGMA user_version = {version + 1}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except (sqlite3.OperationalError, OSError) as error:
+            raise RunError(
+                f"The store {self.path} cannot be used: {error}. What it holds is safe. Check "
+                "that the disk has room and the folder can be written, or set BURNISH_HOME."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"{self.path} is not a readable burnish store ({error}). "
+                "Restore it from a backup, or set BURNISH_HOME to another folder."
+            ) from error
+
+    def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        """Run one statement, as its own transaction unless one is open."""
+        with self._lock, self._explained():
+            return self._connection.execute(sql, values).fetchall()
+
+    def many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self.transaction():
+            self._connection.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the statements inside, or none, with no other writer in between."""
+        with self._lock, self._explained():
+            if self._connection.in_transaction:
+                yield
+                return
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
+
+    async def do(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Do store work off the event loop, in the order that it was asked for."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        with self._lock:
+            self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

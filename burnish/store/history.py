@@ -1,0 +1,129 @@
+"""A run's candidates, rollouts and events: held in memory and written through to the store."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from burnish.core import (
+    Call,
+    Candidate,
+    Case,
+    Grade,
+    Outcome,
+    Prompt,
+    Reply,
+    Rollout,
+    Score,
+    to_json,
+)
+from burnish.store.database import Store
+
+Status = Literal["pending", "accepted", "rejected"]
+
+
+class History:
+    """Making one reads the store, so async code makes it with `store.do`."""
+
+    def __init__(self, store: Store, run: int, cases: Iterable[Case]) -> None:
+        self.store, self.run = store, run
+        self.candidates: dict[str, Candidate] = {}
+        self.statuses: dict[str, Status] = {}
+        self.changed: set[str] = set()  # Candidates whose stored summary may be out of date.
+        self._having: dict[Status, dict[str, Candidate]] = defaultdict(dict)
+        self._outcomes: dict[str, dict[str, Outcome]] = defaultdict(dict)
+        self._events: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+        self._load({case.id: case for case in cases})
+
+    def _load(self, cases: Mapping[str, Case]) -> None:
+        def rows(table: str) -> list[Any]:
+            return self.store.query(f"SELECT * FROM {table} WHERE run = ? ORDER BY rowid", self.run)
+
+        for row in rows("candidates"):
+            self._place(candidate_from(json.loads(row["body"])), row["status"])
+        for row in rows("rollouts"):
+            outcome = _outcome_from(json.loads(row["body"]), cases[row["case_id"]])
+            self._outcomes[row["candidate"]][row["case_id"]] = outcome
+        for row in rows("events"):
+            self._events[row["kind"]].append(json.loads(row["body"]))
+        self.changed.update(self.candidates)
+
+    def _place(self, candidate: Candidate, status: Status) -> None:
+        self.candidates.setdefault(candidate.id, candidate)
+        if candidate.id in self.statuses:
+            del self._having[self.statuses[candidate.id]][candidate.id]
+        self.statuses[candidate.id] = status
+        self._having[status][candidate.id] = self.candidates[candidate.id]
+
+    def having(self, status: Status) -> list[Candidate]:
+        return list(self._having[status].values())
+
+    def outcomes(self, candidate: Candidate) -> Mapping[str, Outcome]:
+        return self._outcomes[candidate.id]
+
+    def events(self, kind: str) -> Sequence[Mapping[str, Any]]:
+        return self._events[kind]
+
+    async def add(self, candidate: Candidate, *, calls: int, status: Status = "pending") -> bool:
+        if candidate.id in self.candidates:
+            return False
+        self._place(candidate, status)
+        await self._write(
+            "INSERT INTO candidates (run, id, body, calls, status) VALUES (?, ?, ?, ?, ?)",
+            *(self.run, candidate.id, to_json(_candidate_body(candidate)), calls, status),
+        )
+        return True
+
+    async def decide(self, candidate: Candidate, status: Status, why: str) -> None:
+        self._place(candidate, status)
+        sql = "UPDATE candidates SET status = ?, why = ? WHERE run = ? AND id = ?"
+        await self._write(sql, status, why, self.run, candidate.id)
+
+    async def summarize(self, candidate: Candidate, summary: Mapping[str, Any]) -> None:
+        self.changed.discard(candidate.id)
+        sql = "UPDATE candidates SET summary = ? WHERE run = ? AND id = ?"
+        await self._write(sql, to_json(summary), self.run, candidate.id)
+
+    async def record(self, candidate: Candidate, outcome: Outcome) -> None:
+        rollout = outcome.rollout
+        self._outcomes[candidate.id][rollout.case.id] = outcome
+        self.changed.add(candidate.id)
+        body = {"output": rollout.output, "error": rollout.error, "calls": rollout.calls}
+        await self._write(
+            "INSERT OR REPLACE INTO rollouts VALUES (?, ?, ?, ?)",
+            *(self.run, candidate.id, rollout.case.id, to_json(body | {"grade": outcome.grade})),
+        )
+
+    async def log(self, kind: str, data: Mapping[str, Any]) -> None:
+        body = to_json(data)
+        self._events[kind].append(json.loads(body))  # The same after a resume as before it.
+        await self._write("INSERT INTO events VALUES (?, ?, ?)", self.run, kind, body)
+
+    async def _write(self, sql: str, *values: Any) -> None:
+        await self.store.do(self.store.query, sql, *values)
+
+
+def _candidate_body(candidate: Candidate) -> dict[str, Any]:
+    return {
+        "prompts": {name: prompt.to_dict() for name, prompt in candidate.prompts.items()},
+        "parents": candidate.parents,
+        "operator": candidate.operator,
+        "reason": candidate.reason,
+        "generation": candidate.generation,
+        "notes": candidate.notes,
+    }
+
+
+def candidate_from(body: dict[str, Any]) -> Candidate:
+    prompts = {name: Prompt.from_dict(name, data) for name, data in body["prompts"].items()}
+    return Candidate(**body | {"prompts": prompts, "parents": tuple(body["parents"])})
+
+
+def _outcome_from(body: dict[str, Any], case: Case) -> Outcome:
+    calls = [Call(**call | {"reply": Reply(**call["reply"])}) for call in body["calls"]]
+    for message in (message for call in calls for message in call.messages):
+        message["content"] = sys.intern(message["content"])  # A prompt recurs in every rollout.
+    parts = {name: Score(**score) for name, score in body["grade"]["parts"].items()}
+    rollout = Rollout(case, body["output"], calls, body["error"])
+    return Outcome(rollout, Grade(**body["grade"] | {"parts": parts}))

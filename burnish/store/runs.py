@@ -1,0 +1,138 @@
+"""The table of runs, and each run's own copy of its cases."""
+
+import difflib
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from burnish.core import Case, to_json
+from burnish.errors import InputError
+from burnish.store.database import Store, now
+
+SPLITS = ("train", "validation", "test")
+_NAME = re.compile(r"\w[\w.@+ -]{0,99}")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """`status` is created, running, stopped or finished. `result` is set once it is finished."""
+
+    id: int
+    name: str
+    kind: str
+    status: str
+    created: str
+    spec: dict[str, Any]
+    result: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Runs:
+    store: Store
+
+    def create(
+        self,
+        name: str,
+        spec: Mapping[str, Any],
+        cases: Mapping[str, Sequence[Case]],
+        kind: str = "optimize",
+    ) -> RunRecord:
+        if not _NAME.fullmatch(name):
+            raise InputError(
+                f"{name!r} cannot name a run; use up to 100 letters, digits, dots and dashes."
+            )
+        with self.store.transaction():
+            if self.find(name):
+                raise InputError(
+                    f"A run named '{name}' exists already. Choose another --name, or use "
+                    f"`burnish resume {name}` or `burnish show {name}`."
+                )
+            run = self.store.query(
+                "INSERT INTO runs (name, kind, status, created, spec) "
+                "VALUES (?, ?, 'created', ?, ?) RETURNING id",
+                *(name, kind, now(), to_json(spec)),
+            )[0][0]
+            rows = [(run, split, to_json(case)) for split in cases for case in cases[split]]
+            self.store.many("INSERT INTO cases VALUES (?, ?, ?)", rows)
+        return self.get(name)
+
+    def free_name(self, stem: str) -> str:
+        """The stem, or the stem with the first number that is not taken."""
+        stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:80] or "run"
+        name, number = stem, 1
+        while self.find(name):
+            number += 1
+            name = f"{stem}-{number}"
+        return name
+
+    def find(self, name: str) -> RunRecord | None:
+        rows = self.store.query("SELECT * FROM runs WHERE name = ?", name)
+        return self._record(rows[0]) if rows else None
+
+    def get(self, name: str) -> RunRecord:
+        if record := self.find(name):
+            return record
+        close = difflib.get_close_matches(name, [record.name for record in self.all()], n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else "`burnish runs` lists them."
+        raise InputError(f"There is no run named '{name}' in {self.store.home}. {hint}")
+
+    def all(self) -> list[RunRecord]:
+        rows = self.store.query("SELECT * FROM runs WHERE kind = 'optimize' ORDER BY id")
+        return [self._record(row) for row in rows]
+
+    def cases(self, record: RunRecord) -> dict[str, list[Case]]:
+        cases: dict[str, list[Case]] = {split: [] for split in SPLITS}
+        sql = "SELECT split, body FROM cases WHERE run = ? ORDER BY rowid"
+        for split, body in self.store.query(sql, record.id):
+            cases[split].append(Case(**json.loads(body)))
+        return cases
+
+    def set_spec(self, record: RunRecord, spec: Mapping[str, Any]) -> None:
+        self.store.query("UPDATE runs SET spec = ? WHERE id = ?", to_json(spec), record.id)
+
+    def set_status(self, record: RunRecord, status: str) -> None:
+        self.store.query("UPDATE runs SET status = ? WHERE id = ?", status, record.id)
+
+    def finish(self, record: RunRecord, result: Mapping[str, Any]) -> None:
+        sql = "UPDATE runs SET status = 'finished', result = ? WHERE id = ?"
+        self.store.query(sql, to_json(result), record.id)
+
+    def delete(self, record: RunRecord) -> None:
+        self.store.query("DELETE FROM runs WHERE id = ?", record.id)
+
+    @contextmanager
+    def claim(self, record: RunRecord) -> Iterator[None]:
+        """Be the run's only process. The system lets go of the lock if this one is killed."""
+        lock = self._lock(record.id)
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            raise InputError(
+                f"The run '{record.name}' is running already; wait for it, or stop it first."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_claimed(self, run: int) -> bool:
+        try:
+            with self._lock(run).acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def _lock(self, run: int) -> FileLock:
+        return FileLock(self.store.home / "locks" / f"{run}.lock", thread_local=False)
+
+    def _record(self, row: sqlite3.Row) -> RunRecord:
+        fields = dict(row) | {key: json.loads(row[key] or "null") for key in ("spec", "result")}
+        if row["status"] == "running" and not self.is_claimed(row["id"]):
+            fields["status"] = "stopped"
+        return RunRecord(**fields)
