@@ -1,0 +1,115 @@
+"""From a table to cases."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from burnish.core import Case
+from burnish.data.columns import choose_columns, unknown_variables
+from burnish.data.expected import decoded_json, unified_labels
+from burnish.data.phrases import count, quote, quoted, series, where
+from burnish.data.sources import read_table
+from burnish.data.table import Reading, Table, is_empty
+from burnish.errors import InputError
+
+
+class Cases(list[Case]):
+    """A list of cases that also says how they were read.
+
+    `notes` tells of anything skipped or changed. `skipped` holds the index, among the source's
+    rows, of each row that did not become a case.
+    """
+
+    def __init__(
+        self,
+        cases: Iterable[Case] = (),
+        *,
+        input_columns: Sequence[str] = (),
+        expected_column: str | None = None,
+        notes: Sequence[str] = (),
+        skipped: Sequence[int] = (),
+    ) -> None:
+        super().__init__(cases)
+        self.input_columns = list(input_columns)
+        self.expected_column = expected_column
+        self.notes = list(notes)
+        self.skipped = list(skipped)
+
+
+def load_cases(
+    source: Any,
+    *,
+    inputs: str | Sequence[str] | None = None,
+    expected: str | Literal[False] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header_row: int | None = None,
+    columns: Sequence[str] | None = None,
+    sheet: str | None = None,
+) -> Cases:
+    """Read cases from a CSV, TSV, JSON, JSONL or xlsx file, a list of dicts or a DataFrame.
+
+    `inputs` and `expected` name columns, and are inferred where the data leaves no doubt;
+    `expected=False` says that there is no expected output. The other options settle an
+    ambiguous file. Anything skipped or changed is told in a warning, and kept in `.notes`.
+    """
+    names = tuple(columns.split(",") if isinstance(columns, str) else columns or ())
+    table = read_table(source, Reading(encoding, separator, header_row, names or None, sheet))
+    cases = cases_from(table, inputs=inputs, expected=expected)
+    if cases.notes:
+        warnings.warn(f"{table.name}: {' '.join(cases.notes)}", stacklevel=2)
+    return cases
+
+
+def cases_from(
+    table: Table,
+    *,
+    inputs: str | Sequence[str] | None = None,
+    expected: str | Literal[False] | None = None,
+    prompt: str | None = None,
+    predicted: str | None = None,
+) -> Cases:
+    """A case for each row. A prompt's `{column}` variables name inputs too."""
+    given = [inputs] if isinstance(inputs, str) else list(inputs or ())
+    names, column = choose_columns(table, given, expected, prompt or "", predicted)
+    answers, notes = _answers(table, column)
+    others = [name for name in table.columns if name != column and name not in names]
+    skipped = _unusable(table, [] if predicted else names, column, notes)
+    cases = (
+        Case({name: row[name] for name in names}, answer, {name: row[name] for name in others})
+        for index, (row, answer) in enumerate(zip(table.rows, answers, strict=True))
+        if index not in skipped
+    )
+    if unknown := unknown_variables(table, prompt or ""):
+        tokens = series(f"{{{name}}}" for name in unknown)
+        notes.append(f"No column fills the prompt's {tokens}, so that is sent as typed.")
+    notes = table.notes + notes
+    return Cases(
+        cases, input_columns=names, expected_column=column, notes=notes, skipped=sorted(skipped)
+    )
+
+
+def _answers(table: Table, column: str | None) -> tuple[list[Any], list[str]]:
+    if column is None:
+        return [None] * len(table.rows), []
+    values, notes = decoded_json(table, column, [row[column] for row in table.rows])
+    return (values, notes) if notes else unified_labels(table, column)
+
+
+def _unusable(table: Table, inputs: list[str], expected: str | None, notes: list[str]) -> set[int]:
+    """The rows with no input at all, or no expected output."""
+    skipped: set[int] = set()
+    for names in filter(None, [inputs, [expected] if expected else []]):
+        empty = [i for i, row in enumerate(table.rows) if all(is_empty(row[n]) for n in names)]
+        if empty := [index for index in empty if index not in skipped]:
+            places = where(table.unit, [table.places[index] for index in empty])
+            notes.append(f"Skipped {count(len(empty), 'row')} with no {quoted(names)}: {places}.")
+            skipped.update(empty)
+    if len(skipped) == len(table.rows):
+        raise InputError(
+            f"No row of {table.name} has both an input and a value for {quote(expected)}. Fill "
+            "them in, or choose other columns with --input and --expected."
+            if expected
+            else f"No row of {table.name} has a value for {quoted(inputs)}. Change --input."
+        )
+    return skipped

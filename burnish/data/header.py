@@ -1,0 +1,97 @@
+"""Finding the row that names the columns."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from burnish.data.names import is_conventional
+from burnish.data.phrases import quote
+from burnish.data.values import fold, is_number
+from burnish.errors import InputError
+
+_MOST_TITLE_ROWS = 20
+_SAMPLE_ROWS = 1000
+
+
+class Row(NamedTuple):
+    """Cells, and the line or row of the file where they start."""
+
+    number: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+def find_header(name: str, rows: list[Row], unit: str) -> int:
+    """The header's index among rows that are not empty."""
+    sample = rows[:_SAMPLE_ROWS]
+    index = _past_titles(sample)
+    header = sample[index]
+    if reason := _sign_of_data(header, sample[index + 1 :]):
+        raise InputError(
+            f"{name} seems to have no header: on {unit} {header.number}, {reason}. Name its "
+            "columns in order, as in --columns text,label; or, to say where the header is, "
+            f"pass --header-row {header.number}."
+        )
+    return index
+
+
+def _past_titles(rows: list[Row]) -> int:
+    width = Counter(len(row.filled) for row in reversed(rows)).most_common(1)[0][0]
+    top = rows[:_MOST_TITLE_ROWS]
+    first = next((i for i, row in enumerate(top) if _is_wide(row, width)), 0)
+    if _known_names(top[first]) > 1 or _known_names(top[first]) == len(top[first].filled):
+        return first
+    # A title with a comma in it, or `Exported by:,Sam`, is as wide as a header.
+    for index in range(first + 1, min(len(top), len(rows) - 1)):
+        if _outranks(top[index], top[index - 1], top[first], width, rows[index + 1 :]):
+            return index
+    return first
+
+
+def _is_wide(row: Row, width: int) -> bool:
+    is_comment = row.cells[0].startswith("# ")
+    return not is_comment and len(row.filled) >= max(min(2, width), width / 2)
+
+
+def _outranks(row: Row, previous: Row, first: Row, width: int, below: list[Row]) -> bool:
+    if len(row.filled) < width or _recurring(row, below):
+        return False
+    if _known_names(row) > max(1, _known_names(first)):
+        return True
+    set_apart = row.number > previous.number + 1 or len(previous.filled) < width
+    first_is_title = len(first.filled) < width or not all(map(_is_name, first.filled))
+    return set_apart and first_is_title and all(map(_is_name, row.filled))
+
+
+def _known_names(row: Row) -> int:
+    return sum(map(is_conventional, row.filled))
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell.split()) <= 3 and not cell[0].isdigit() and cell[-1] not in ":.?!"
+
+
+def _recurring(header: Row, below: list[Row]) -> str | None:
+    """A cell that is also a value in its own column, as a label would be."""
+    names = [fold(cell) for cell in header.cells]
+    for row in below:
+        values = [fold(cell) for cell in row.cells]
+        if values != names:
+            for cell, name, value in zip(header.cells, names, values, strict=False):
+                if name and name == value:
+                    return cell
+    return None
+
+
+def _sign_of_data(header: Row, below: list[Row]) -> str | None:
+    known = _known_names(header)
+    if known > 1 or (known and all(map(_is_name, header.filled))):
+        return None
+    if cell := _recurring(header, below):
+        return f"{quote(cell)} is also a value further down"
+    for cell in [] if known else header.filled:
+        if is_number(cell) or cell.startswith("{") or len(cell.split()) > 4 or cell[-1] in "?!":
+            return f"{quote(cell)} looks like data"
+    return None

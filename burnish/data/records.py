@@ -1,0 +1,147 @@
+"""Rows that name their own fields: JSON, JSONL, dicts and DataFrames."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from burnish.data.limits import check_area, too_deep
+from burnish.data.phrases import quote, quoted, where
+from burnish.data.table import Table
+from burnish.errors import InputError
+
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read_json(name: str, text: str) -> Table:
+    """A list of objects, or one object after another, whatever the file's extension says."""
+    notes: list[str] = []
+    found = list(_values(name, text, notes))
+    if len(found) == 1 and (items := _items(name, found[0][1], notes)) is not None:
+        return _table(name, items, range(1, len(items) + 1), "item", notes)
+    return _table(name, [value for _, value in found], [line for line, _ in found], "line", notes)
+
+
+def read_objects(source: Any) -> Table:
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):
+        name, items = "The DataFrame", _frame_rows(source)
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+        name, items = "The list", list(source)
+    else:
+        raise InputError(
+            f"Cases cannot be read from a {type(source).__name__}. Pass a file's path, a list of "
+            "dicts or a DataFrame."
+        )
+    return _table(name, items, range(1, len(items) + 1), "row", [])
+
+
+def _frame_rows(frame: Any) -> list[Any]:
+    if repeated := [name for name, uses in Counter(frame.columns).items() if uses > 1]:
+        raise InputError(f"The DataFrame has two columns named {quoted(repeated)}. Rename one.")
+    if hasattr(frame, "to_dicts"):
+        return list(frame.to_dicts())
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+
+
+def _values(name: str, text: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, with the line where it starts."""
+    decoder = json.JSONDecoder(
+        strict=False, object_pairs_hook=_without_repeats, parse_constant=lambda _: None
+    )
+    line, start, end, mended = 1, 0, 0, []
+    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        value, end = _decode(decoder, text, start, name, line)
+        if _SURROGATE_ESCAPE.search(text, start, end):
+            whole, halves = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+            value = json.loads(whole)
+            mended += [line] * bool(halves)
+        yield line, value
+    if mended:
+        notes.append(f"Half of a character on {where('line', mended)} was replaced by U+FFFD.")
+
+
+def _decode(
+    decoder: json.JSONDecoder, text: str, start: int, name: str, line: int
+) -> tuple[Any, int]:
+    try:
+        return decoder.raw_decode(text, start)
+    except RecursionError:
+        raise too_deep(f"{name}, line {line}: the JSON") from None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {line}: the value that starts here is not valid JSON "
+            f"({error.msg}: line {error.lineno}, column {error.colno}). Mend or remove it."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{name}, line {line}: {error}. Mend or remove that value.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for key, value in pairs:
+            if value is not fields[key] and value != fields[key]:
+                raise ValueError(f"an object has two values for the key {quote(key)}")
+    return fields
+
+
+def _items(name: str, document: Any, notes: list[str]) -> list[Any] | None:
+    """The rows inside one JSON document, or None if it is a single row itself."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    lists = [key for key, value in document.items() if _holds_objects(value)]
+    if len(lists) > 1:
+        raise InputError(f"{name} has rows under {quoted(lists)}. Save one list as its own file.")
+    if lists:
+        notes.append(f"Read the rows under the key {quote(lists[0])}, and nothing beside it.")
+        return list(document[lists[0]])
+    return _transposed(document)
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _transposed(document: dict[str, Any]) -> list[Any] | None:
+    """Rows from an object of whole columns, which is what pandas writes unless told otherwise."""
+    columns = list(document.values())
+    if all(isinstance(column, list) for column in columns) and len(set(map(len, columns))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
+    if not columns or not all(isinstance(column, dict) for column in columns):
+        return None
+    keys = dict.fromkeys(key for column in columns for key in column)
+    if all(key.isdigit() for key in keys):
+        return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    return [{"id": key, **row} for key, row in document.items()]
+
+
+def _table(
+    name: str, items: list[Any], places: Sequence[int], unit: str, notes: list[str]
+) -> Table:
+    for place, item in zip(places, items, strict=True):
+        if not isinstance(item, Mapping):
+            raise InputError(
+                f"{name}, {unit} {place}: this is a {type(item).__name__}, but each row must be "
+                'an object with named fields, such as {"text": "...", "label": "..."}.'
+            )
+    uses = Counter(key for item in items for key in item)
+    check_area(name, len(items), len(uses))
+    for key in [key for key in uses if uses[key] < len(items)][:5]:
+        lacking = [place for place, item in zip(places, items, strict=True) if key not in item]
+        notes.append(f"{quote(key)} is missing on {where(unit, lacking)}; it was read as empty.")
+    rows = [{str(key): _plain(item.get(key)) for key in uses} for item in items]
+    return Table(name, [str(key) for key in uses], rows, places, unit, notes)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and Pydantic's values as Python's own, and NaN as the gap that it stands for."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    elif hasattr(value, "model_dump"):
+        value = value.model_dump(mode="json")
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,129 @@
+"""Dividing cases into train, validation and test."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from burnish.core import Case
+from burnish.data.values import are_labels, fold, input_key
+from burnish.errors import InputError
+
+_VALIDATION_SHARE = 25 / 45
+
+# Cases with the same inputs, which are never parted; and such groups by their class.
+Group = list[Case]
+Classes = dict[str, list[Group]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three lists. Any prefix of one is a random sample with classes roughly in proportion."""
+
+    train: list[Case]
+    validation: list[Case]
+    test: list[Case]
+
+
+def split_cases(
+    cases: Sequence[Case],
+    *,
+    seed: int = 0,
+    train_ratio: float | None = 0.55,
+    max_validation: int | None = None,
+    max_test: int | None = None,
+) -> Split:
+    """Split by content and seed alone, so that the order of the rows does not matter.
+
+    Validation and test count one of each set of duplicates, since copies are no further
+    evidence. With `train_ratio=None`, all cases are both train and validation.
+    """
+    if train_ratio is not None and not 0.1 <= train_ratio <= 0.95:
+        raise InputError(f"The train ratio must be from 0.1 to 0.95, or none; not {train_ratio}.")
+    classes = _classes(cases, seed)
+    if train_ratio is None:
+        everything = _flat(_mixed(classes, seed))
+        return Split(everything, distinct(everything)[:max_validation], [])
+    train, validation, test = _share_out(classes, train_ratio)
+    validation_cases = _held_out(validation, max_validation, train, seed)
+    test_cases = _held_out(test, max_test, train, seed)
+    return Split(_flat(_mixed(train, seed)), validation_cases, test_cases)
+
+
+def group_by_input(cases: Iterable[Case]) -> dict[str, Group]:
+    groups: defaultdict[str, Group] = defaultdict(list)
+    for case in cases:
+        groups[input_key(case)].append(case)
+    return groups
+
+
+def distinct(cases: list[Case]) -> list[Case]:
+    """One of each set of cases with the same inputs and expected output."""
+    if len(cases) < 2:
+        return cases
+    return list({(input_key(case), fold(case.expected)): case for case in cases}.values())
+
+
+def _draw(seed: int, text: str) -> float:
+    """A random number from 0 to 1 that depends on nothing else."""
+    content = f"{seed}:{text}".encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(content, digest_size=6).digest()) / 2**48
+
+
+def _classes(cases: Sequence[Case], seed: int) -> Classes:
+    """Groups in random order, by label; under one name where there are no labels."""
+    by_input = group_by_input(cases)
+    groups = [by_input[key] for key in sorted(by_input, key=lambda key: _draw(seed, key))]
+    for group in groups:
+        if len(group) > 1:
+            group.sort(key=lambda case: case.id)
+    labelled = are_labels([group[0].expected for group in groups])
+    classes: Classes = {}
+    for group in groups:
+        classes.setdefault(fold(group[0].expected) if labelled else "", []).append(group)
+    return classes
+
+
+def _share_out(classes: Classes, train_ratio: float) -> tuple[Classes, Classes, Classes]:
+    """Divide each class. What rounding gives or takes is made up from the next, larger one."""
+    train: Classes = {}
+    validation: Classes = {}
+    test: Classes = {}
+    seen = in_validation = in_test = 0
+    for label, groups in sorted(classes.items(), key=lambda item: len(item[1])):
+        size = len(groups)
+        seen += size
+        held = round(seen * (1 - train_ratio)) - in_validation - in_test
+        held = min(max(held, 2), size - 1)
+        validating = round((in_validation + in_test + held) * _VALIDATION_SHARE) - in_validation
+        validating = min(max(validating, 1), held - 1) if held > 1 else held
+        validation[label], test[label] = groups[:validating], groups[validating:held]
+        train[label] = groups[held:]
+        in_validation, in_test = in_validation + validating, in_test + held - validating
+    return train, validation, test
+
+
+def _mixed(classes: Classes, seed: int) -> list[tuple[str, Group]]:
+    """The groups with each class spaced evenly from start to end."""
+    placed = []
+    for label, groups in classes.items():
+        offset = _draw(seed, label)
+        placed += [((i + offset) / len(groups), label, group) for i, group in enumerate(groups)]
+    return [(label, group) for _, label, group in sorted(placed, key=lambda item: item[0])]
+
+
+def _flat(groups: list[tuple[str, Group]]) -> list[Case]:
+    """The cases, with each group's copies last, where they do not crowd a prefix."""
+    return [group[0] for _, group in groups] + [case for _, group in groups for case in group[1:]]
+
+
+def _held_out(classes: Classes, most: int | None, train: Classes, seed: int) -> list[Case]:
+    """Up to `most` cases. Groups that do not fit go to train."""
+    kept: list[Case] = []
+    for label, group in _mixed(classes, seed):
+        cases = distinct(group)
+        if most is None or len(kept) + len(cases) <= most:
+            kept += cases
+        else:
+            train[label].append(group)
+    return kept
