@@ -1,0 +1,152 @@
+"""A Llama checkpoint as an ONNX graph with 8-bit arithmetic, built without torch.
+
+The graph takes `ids`, the `length` of the sequence once they are added, the `rows` of `ids` whose
+logits are wanted, and each layer's keys and values, which it updates in place.
+"""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
+from scipy.linalg import hadamard
+
+from burnish.models.local.checkpoint import Checkpoint
+
+_CONTRIB = "com.microsoft"
+_PAGE = 4096
+# Without VNNI, x86 adds pairs of products in 16 bits, which full 8-bit weights would overflow.
+_WEIGHT_RANGE = 63
+
+
+def convert(checkpoint: Checkpoint, target: Path) -> None:
+    """Fill the folder with all that is needed to run the checkpoint."""
+    with (target / "weights.bin").open("wb") as weights:
+        model = _Llama(checkpoint, _Graph(weights)).build()
+    onnx.save(model, target / "model.onnx")
+    shutil.copyfile(checkpoint.tokenizer, target / "tokenizer.json")
+    (target / "chat.json").write_text(json.dumps(checkpoint.chat), encoding="utf-8")
+
+
+class _Graph:
+    """Collects nodes. Large constants go straight to disk, so few are in memory at once."""
+
+    def __init__(self, weights: BinaryIO) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self._weights = weights
+
+    def op(self, kind: str, *inputs: Any, outputs: tuple[str, ...] = (), **attributes: Any) -> str:
+        """Add a node, whose inputs are names or arrays, and return its first output's name."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        outputs = outputs or (f"node{len(self.nodes)}",)
+        self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
+        return outputs[0]
+
+    def constant(self, value: Any) -> str:
+        tensor = numpy_helper.from_array(np.asarray(value), f"constant{len(self.constants)}")
+        if len(data := tensor.raw_data) > _PAGE:
+            set_external_data(tensor, "weights.bin", self._weights.tell(), len(data))
+            self._weights.write(data + bytes(-len(data) % _PAGE))
+            tensor.ClearField("raw_data")
+        # A copy, because protobuf keeps a cleared field's memory for as long as its message.
+        self.constants.append(TensorProto.FromString(tensor.SerializeToString()))
+        return str(tensor.name)
+
+    def linear(self, x: str, *weights: NDArray[np.float32]) -> list[str]:
+        """`x` times each matrix, in integers.
+
+        A few channels of `x` are far larger than the rest, and would take all of 8 bits' range.
+        Rotating both sides spreads them out and leaves the product the same. Each token has its
+        own scale, so its result does not depend on which tokens share its pass.
+        """
+        width = weights[0].shape[1]
+        size = math.gcd(width, 64)
+        signs = np.random.default_rng(0).choice([-1, 1], (size, 1))
+        rotation = (hadamard(size) * signs / math.sqrt(size)).astype(np.float32)
+        x = self.op("MatMul", self.op("Reshape", x, np.int64([-1, size])), rotation)
+        x = self.op("Reshape", x, np.int64([1, -1, width]))
+        peak = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
+        scale = self.op("Div", self.op("Max", peak, np.float32(1e-12)), np.float32(127))
+        x = self.op("QuantizeLinear", self.op("Div", x, scale), np.float32(1), np.uint8(128))
+        rotated = ((weight.reshape(-1, size) @ rotation).reshape(-1, width) for weight in weights)
+        return [self.op("Mul", self._product(x, weight), scale) for weight in rotated]
+
+    def _product(self, x: str, weight: NDArray[np.float32]) -> str:
+        scales = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / _WEIGHT_RANGE
+        rounded = np.rint(weight / scales[:, None]).astype(np.int8).T
+        inputs = x, rounded, np.float32(1), scales, np.uint8(128)
+        return self.op("MatMulIntegerToFloat", *inputs, domain=_CONTRIB)
+
+
+class _Llama:
+    def __init__(self, checkpoint: Checkpoint, graph: _Graph) -> None:
+        self.checkpoint, self.graph, self.weight = checkpoint, graph, checkpoint.weight
+        self.layers = range(checkpoint.setting("num_hidden_layers"))
+        size = checkpoint.head_size
+        speeds = float(checkpoint.setting("rope_theta")) ** (-np.arange(0, size, 2) / size)
+        angles = np.outer(np.arange(checkpoint.chat["context"] + 1), speeds)
+        self.rotary = [graph.constant(wave(angles).astype(np.float32)) for wave in (np.cos, np.sin)]
+        self.last = graph.op("Sub", "length", np.int32([1]))
+
+    def build(self) -> Any:
+        op = self.graph.op
+        embeddings = self.weight("model.embed_tokens").astype(np.float16)
+        x = op("Cast", op("Gather", embeddings, "ids"), to=TensorProto.FLOAT)
+        for layer in self.layers:
+            x = op("Add", x, self._attention(x, layer))
+            x = op("Add", x, self._feed_forward(x, layer))
+        x = self._norm(op("Gather", x, "rows", axis=1), "model.norm")
+        op("Identity", *self.graph.linear(x, self.weight("lm_head")), outputs=("logits",))
+        graph = helper.make_graph(self.graph.nodes, "llama", *self._ports(), self.graph.constants)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+    def _ports(self) -> tuple[list[Any], list[Any]]:
+        port = helper.make_tensor_value_info
+        shape = [1, self.checkpoint.shared_heads, "capacity", self.checkpoint.head_size]
+        states = [f"{kind}{layer}" for layer in self.layers for kind in ("keys", "values")]
+        inputs = [
+            port("ids", TensorProto.INT64, [1, "tokens"]),
+            port("length", TensorProto.INT32, []),
+            port("rows", TensorProto.INT64, ["rows"]),
+            *(port(name, TensorProto.FLOAT, shape) for name in states),
+        ]
+        outputs = [
+            port("logits", TensorProto.FLOAT, [1, "rows", self.checkpoint.setting("vocab_size")]),
+            *(port(f"new_{name}", TensorProto.FLOAT, shape) for name in states),
+        ]
+        return inputs, outputs
+
+    def _norm(self, x: str, name: str) -> str:
+        epsilon = float(self.checkpoint.setting("rms_norm_eps"))
+        return self.graph.op("SimplifiedLayerNormalization", x, self.weight(name), epsilon=epsilon)
+
+    def _attention(self, x: str, layer: int) -> str:
+        name = f"model.layers.{layer}"
+        packed = np.vstack([self.weight(f"{name}.self_attn.{part}_proj") for part in "qkv"])
+        [x] = self.graph.linear(self._norm(x, f"{name}.input_layernorm"), packed)
+        x = self.graph.op(
+            "GroupQueryAttention",
+            *(x, "", "", f"keys{layer}", f"values{layer}", self.last, "length", *self.rotary),
+            outputs=(f"attention{layer}", f"new_keys{layer}", f"new_values{layer}"),
+            domain=_CONTRIB,
+            num_heads=self.checkpoint.heads,
+            kv_num_heads=self.checkpoint.shared_heads,
+            do_rotary=1,
+        )
+        return self.graph.linear(x, self.weight(f"{name}.self_attn.o_proj"))[0]
+
+    def _feed_forward(self, x: str, layer: int) -> str:
+        name, op = f"model.layers.{layer}", self.graph.op
+        x = self._norm(x, f"{name}.post_attention_layernorm")
+        weights = (self.weight(f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
+        gate, up = self.graph.linear(x, *weights)
+        x = op("Mul", op("Mul", gate, op("Sigmoid", gate)), up)
+        return self.graph.linear(x, self.weight(f"{name}.mlp.down_proj"))[0]
