@@ -2,8 +2,25 @@
 
 from burnish.core import Score
 from burnish.evals.function import Function
+from burnish.evals.judges import ComparisonJudge, Judge, ReferenceJudge
 from burnish.evals.label import Label
 from burnish.evals.number import Number
+from burnish.evals.similarity import Similarity
+from burnish.evals.structured import Structured
 from burnish.evals.text import Contains, Exact
+from burnish.evals.tools import ToolSelection
 
-__all__ = ["Contains", "Exact", "Function", "Label", "Number", "Score"]
+__all__ = [
+    "ComparisonJudge",
+    "Contains",
+    "Exact",
+    "Function",
+    "Judge",
+    "Label",
+    "Number",
+    "ReferenceJudge",
+    "Score",
+    "Similarity",
+    "Structured",
+    "ToolSelection",
+]

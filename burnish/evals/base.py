@@ -85,6 +85,10 @@ class Evaluator(ABC):
     def spec(self) -> dict[str, Any]:
         """Plain JSON that says what this evaluator does. It never holds a key."""
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.init}
+        if "model" in values and self.model is not None:
+            from burnish.models import describe_model
+
+            values["model"] = describe_model(self.model)
         return {"kind": self.kind} | {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in values.items()

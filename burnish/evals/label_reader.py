@@ -123,14 +123,11 @@ def _plain_answer(mentions: list[_Mention]) -> str | None:
         if left.label != right.label and gap < _CONTEXT and _LIST_GAP.fullmatch(left.after[:gap]):
             listed |= {left, right}
     free = [mention for mention in mentions if mention not in listed]
+    leading = [mention for mention in free if _OPENS_SENTENCE.search(mention.before)]
     for chosen in (
         {m.label for m in free if _FINAL.search(m.before)},
         {m.label for m in free if _ANNOUNCED.search(m.before)},
-        {
-            m.label
-            for m in free
-            if _OPENS_SENTENCE.search(m.before) and _CLOSES_CLAUSE.match(m.after)
-        },
+        {m.label for m in leading if _CLOSES_CLAUSE.match(m.after)},
         {m.label for m in free if m.before.endswith("**") and m.after.startswith("**")},
     ):
         if len(chosen) == 1:

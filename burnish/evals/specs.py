@@ -7,11 +7,27 @@ from typing import Any
 from burnish.errors import InputError
 from burnish.evals.base import Evaluator
 from burnish.evals.function import Function
+from burnish.evals.judges import ComparisonJudge, Judge, ReferenceJudge
 from burnish.evals.label import Label
 from burnish.evals.number import Number
+from burnish.evals.similarity import Similarity
+from burnish.evals.structured import Structured
 from burnish.evals.text import Contains, Exact
+from burnish.evals.tools import ToolSelection
 
-_CLASSES: list[type[Evaluator]] = [Label, Exact, Contains, Number, Function]
+_CLASSES: list[type[Evaluator]] = [
+    Label,
+    Exact,
+    Contains,
+    Number,
+    Similarity,
+    Judge,
+    ReferenceJudge,
+    ComparisonJudge,
+    Structured,
+    ToolSelection,
+    Function,
+]
 KINDS = {cls.kind: cls for cls in _CLASSES}
 
 
