@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401  (safetensors needs it to read bfloat16 into nump
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
+from tokenizers import Tokenizer
 
 from burnish.errors import InputError
 
@@ -41,7 +42,7 @@ class Checkpoint:
         self.head_size: int = config.get("head_dim") or self.setting("hidden_size") // self.heads
         if self.head_size % 16:
             raise self.unusable(f"its heads have {self.head_size} dimensions, not a multiple of 16")
-        self.tokenizer = self._file("tokenizer.json")
+        self.tokenizer = self._tokenizer()
         self.chat = self._chat_settings()
 
     def unusable(self, reason: str) -> InputError:
@@ -84,6 +85,13 @@ class Checkpoint:
             "end_ids": np.ravel(self.setting("eos_token_id")).tolist(),
             "context": self.setting("max_position_embeddings"),
         }
+
+    def _tokenizer(self) -> Tokenizer:
+        file = self._file("tokenizer.json")
+        try:
+            return Tokenizer.from_file(str(file))
+        except Exception as error:  # It raises nothing more exact.
+            raise self.unusable(f"its tokenizer.json is damaged ({error})") from error
 
     def _file(self, name: str) -> Path:
         if not (path := self.folder / name).is_file():

@@ -6,7 +6,6 @@ logits are wanted, and each layer's keys and values, which it updates in place.
 
 import json
 import math
-import shutil
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,7 +29,7 @@ def convert(checkpoint: Checkpoint, target: Path) -> None:
     with (target / "weights.bin").open("wb") as weights:
         model = _Llama(checkpoint, _Graph(weights)).build()
     onnx.save(model, target / "model.onnx")
-    shutil.copyfile(checkpoint.tokenizer, target / "tokenizer.json")
+    checkpoint.tokenizer.save(str(target / "tokenizer.json"))
     (target / "chat.json").write_text(json.dumps(checkpoint.chat), encoding="utf-8")
 
 
