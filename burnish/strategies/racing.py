@@ -1,0 +1,149 @@
+"""Comparing candidates on as few cases as will tell them apart."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TypeVar, cast
+
+from burnish.core import Candidate, Case
+from burnish.strategies.search import Search
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A child against its parent, on the cases where both were scored.
+
+    `net` is the sum of the differences, so with scores of 0 and 1 it is wins less losses. `noise`
+    is how far that sum would stray if each difference were as likely to have gone the other way.
+    `head_start` is evidence from elsewhere, in the same units.
+    """
+
+    cases: int
+    net: float
+    noise: float
+    head_start: float = 0.0
+
+    @property
+    def gain(self) -> float:
+        return self.net / max(1, self.cases)
+
+    @property
+    def chance(self) -> float:
+        """Roughly how likely the child is to be the better. It steers a search, not a verdict."""
+        lead = self.net + self.head_start if self.cases else 0.0
+        return NormalDist().cdf(lead / (self.noise or 1e-9))
+
+    @property
+    def ahead(self) -> bool:
+        return self.chance > 0.5
+
+    def __str__(self) -> str:
+        if not self.cases:
+            return "no case was scored for both"
+        return f"{self.gain:+.2f} on {self.cases} case{'s' * (self.cases != 1)}"
+
+
+def compare(
+    search: Search,
+    child: Candidate,
+    parent: Candidate,
+    cases: Sequence[Case],
+    head_start: float = 0.0,
+) -> Comparison:
+    """From stored rollouts alone. Under macro-F1, a rare class's cases count for more."""
+    ours, theirs = scores(search, child, cases), scores(search, parent, cases)
+    differences = [
+        (ours[case.id] - theirs[case.id]) * search.scorecard.case_weight(case)
+        for case in {case.id: case for case in cases}.values()
+        if case.id in ours and case.id in theirs
+    ]
+    net = round(math.fsum(differences), 9)
+    return Comparison(len(differences), net, math.hypot(*differences), head_start)
+
+
+def scores(search: Search, candidate: Candidate, cases: Sequence[Case]) -> dict[str, float]:
+    """The candidate's stored scores on those of the cases that it has run, by case id."""
+    known = search.outcomes(candidate)
+    return {case.id: known[case.id].grade.value or 0.0 for case in cases if case.id in known}
+
+
+async def race(
+    search: Search,
+    child: Candidate,
+    parent: Candidate,
+    cases: Sequence[Case],
+    block: int = 8,
+    *,
+    head_start: float = 0.0,
+    settled: tuple[float, float] = (0.35, 0.975),
+) -> Comparison:
+    """Run both on one block after another, until the child's chance leaves the `settled` range."""
+    result = Comparison(0, 0.0, 0.0)
+    for start in range(0, len(cases), block):
+        await run_all(search, [child, parent], cases[start : start + block])
+        result = compare(search, child, parent, cases[: start + block], head_start)
+        if not settled[0] <= result.chance <= settled[1] or not search.remaining:
+            break
+    return result
+
+
+async def halve(
+    search: Search, candidates: Sequence[Candidate], cases: Sequence[Case], rollouts: int
+) -> list[Candidate]:
+    """Successive halving within about `rollouts` new rollouts. Best first; a tie goes to the
+    cheaper, and then to the earlier in the list."""
+    alive, out = list(candidates), list[Candidate]()
+    while len(alive) > 1:
+        stages = math.ceil(math.log2(len(alive)))
+        heat, cost = _affordable(search, alive, cases, min(rollouts, search.remaining) // stages)
+        await run_all(search, alive, heat)
+        rollouts -= cost
+        alive = _ranked(search, alive, cases)
+        kept = math.ceil(len(alive) / 2)
+        alive, out = alive[:kept], alive[kept:] + out
+    return alive + out
+
+
+async def run_all(search: Search, candidates: Sequence[Candidate], cases: Sequence[Case]) -> None:
+    await together(*(search.run(candidate, cases) for candidate in candidates))
+
+
+async def together(*jobs: Awaitable[T]) -> list[T]:
+    """Like `gather`, but a failure waits for the others, so that their answers are stored."""
+    results = await asyncio.gather(*jobs, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast("list[T]", results)
+
+
+def _affordable(
+    search: Search, candidates: Sequence[Candidate], cases: Sequence[Case], rollouts: int
+) -> tuple[Sequence[Case], int]:
+    """The first cases, as many as all the candidates can be run on, and what that takes."""
+    cost = 0
+    for count, case in enumerate(cases):
+        missing = sum(case.id not in search.outcomes(candidate) for candidate in candidates)
+        if missing and cost + missing > rollouts:
+            return cases[:count], cost
+        cost += missing
+    return cases, cost
+
+
+def _ranked(
+    search: Search, candidates: Sequence[Candidate], cases: Sequence[Case]
+) -> list[Candidate]:
+    """By the run's own metric, on the cases that all were scored on. The unscored come last."""
+    scored = [candidate for candidate in candidates if scores(search, candidate, cases)]
+    shared = [case for case in cases if all(case.id in search.outcomes(each) for each in scored)]
+
+    def standing(candidate: Candidate) -> tuple[float, int]:
+        grades = [search.outcomes(candidate)[case.id].grade for case in shared]
+        return -round(search.scorecard.aggregate(grades) or 0.0, 9), candidate.size
+
+    ranked = sorted(scored, key=standing) if shared else scored
+    return ranked + [candidate for candidate in candidates if candidate not in scored]

@@ -1,0 +1,129 @@
+"""What the rewriter is told, cut to fit its context."""
+
+from collections.abc import Iterable, Sequence
+
+from burnish.core import Call, Outcome, Prompt, as_text
+from burnish.core.case import inputs_text
+from burnish.prompts.library import own_prompt
+from burnish.rollouts.faults import Overflow, Refused
+from burnish.strategies.search import Search
+
+# The text to use, the share of the failures to show, and the characters for each part of one.
+_FITS = [
+    ("rewrite", 1.0, 2000),
+    ("rewrite", 1.0, 500),
+    ("rewrite_briefly", 1.0, 300),
+    ("rewrite_briefly", 0.5, 200),
+    ("rewrite_briefly", 0.0, 100),
+]
+_CALLS_SHOWN = 3
+_LONG_ENOUGH_TO_BE_A_COPY = 80
+_ROLES = {
+    "tool": "The prompt is a tool's description: it tells an agent when and how to call the tool.",
+    "guidance": "The prompt is guidance, sent beside a message that cannot be changed.",
+}
+
+
+async def rewrite(
+    search: Search, prompt: Prompt, failures: Sequence[Outcome], salt: str
+) -> tuple[Prompt, Sequence[Outcome]] | None:
+    """The prompt rewritten for some failures, and those that there was room to show."""
+    requests = {}
+    for text, share, width in _FITS:
+        shown = failures[: max(1, round(share * len(failures)))]
+        told = "\n\n".join(_failure(each, prompt.name, width) for each in shown)
+        rules = _constraints(search, prompt)
+        requests[own_prompt(text, prompt=prompt.text, failures=told, constraints=rules)] = shown
+    if not (answer := await _first_that_fits(search, prompt, requests, salt)):
+        return None
+    request, rewritten = answer
+    if any(_copied(each.rollout.case.text, prompt, rewritten) for each in failures):
+        await search.log("rejected", why="copied a training case", detail="copied a training case")
+        return None
+    return rewritten, requests[request]
+
+
+async def shorten(search: Search, prompt: Prompt, salt: str) -> Prompt | None:
+    request = own_prompt("shorten", prompt=prompt.text, constraints=_constraints(search, prompt))
+    answer = await _first_that_fits(search, prompt, [request], salt)
+    return answer[1] if answer else None
+
+
+async def _first_that_fits(
+    search: Search, prompt: Prompt, requests: Iterable[str], salt: str
+) -> tuple[str, Prompt] | None:
+    for request in requests:
+        try:
+            reply = await search.ask([{"role": "user", "content": request}], salt=salt)
+        except Overflow as error:
+            why, detail = "too long for the rewriter's context", str(error)
+        except Refused as error:
+            why, detail = "refused by the rewriter", str(error)
+            break
+        else:
+            rewritten = await search.guard(reply, prompt) if reply else None
+            return (request, rewritten) if rewritten else None
+    await search.log("rejected", why=why, detail=detail)
+    return None
+
+
+def _constraints(search: Search, prompt: Prompt) -> str:
+    lines = [_ROLES.get(prompt.role, "")]
+    if len(names := search.baseline.prompts) > 1:
+        lines.append(
+            f"This prompt, '{prompt.name}', is one of several in a program ({', '.join(names)}). "
+            "Keep it to its own job, and keep the form of what it hands on."
+        )
+    if form := search.scorecard.describe_answer():
+        lines.append(f"The {'program' if len(names) > 1 else 'model'}'s answer is scored. {form}")
+    if prompt.variables:
+        listed = ", ".join(f"{{{name}}}" for name in prompt.variables)
+        lines.append(f"Keep these placeholders exactly as they are, and add no others: {listed}")
+    lines += [f"Keep this passage exactly as it is: <keep>{text}</keep>" for text in prompt.frozen]
+    if prompt.format:
+        lines.append(
+            f"This follows the prompt, so do not repeat it: <after>{prompt.format}</after>"
+        )
+    lines.append(f"Stay under {search.max_length(prompt.name):,} characters.")
+    return "\n".join(f"- {line}" for line in lines if line)
+
+
+def _failure(outcome: Outcome, name: str, width: int) -> str:
+    rollout, grade = outcome.rollout, outcome.grade
+    parts = [("Input", rollout.case.text)]
+    if len(rollout.calls) > 1:
+        for call in [call for call in rollout.calls if name in call.prompts][-_CALLS_SHOWN:]:
+            parts += [("This step was given", _given(call)), ("This step replied", _said(call))]
+    elif rollout.calls and _said(rollout.calls[0]).strip() != rollout.text.strip():
+        parts.append(("Reply", _said(rollout.calls[0])))
+    parts += [
+        ("Answer", rollout.text or "(none)"),
+        ("Expected", as_text(rollout.case.expected)),
+        ("Score", f"{grade.value or 0:.2g} out of 1"),
+        ("Feedback", grade.feedback),
+    ]
+    lines = (f"{label}: {_clipped(text, width)}" for label, text in parts if text)
+    return "\n".join(["<case>", *lines, "</case>"])
+
+
+def _given(call: Call) -> str:
+    turns = [message for message in call.messages if message["role"] != "system"]
+    if call.inputs and len(turns) <= 1:
+        return inputs_text(call.inputs)
+    return "\n".join(f"[{turn['role']}] {turn['content']}" for turn in turns)
+
+
+def _said(call: Call) -> str:
+    reply = call.reply
+    tools = [f"[calls {tool['name']} with {as_text(tool['args'])}]" for tool in reply.tool_calls]
+    ending = ["[cut off at the limit on output]"] if reply.cut_off else []
+    return " ".join(filter(None, [reply.text, *tools, *ending]))
+
+
+def _clipped(text: str, width: int) -> str:
+    """Both ends are kept, since a question or a final answer tends to come last."""
+    return text if len(text) <= width else f"{text[: width // 2]} [...] {text[-width // 2 :]}"
+
+
+def _copied(text: str, before: Prompt, after: Prompt) -> bool:
+    return len(text) >= _LONG_ENOUGH_TO_BE_A_COPY and text in after.text and text not in before.text

@@ -1,0 +1,93 @@
+"""Who leads a search, and the room that one round has to beat them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from burnish.core import Candidate, Case
+from burnish.strategies.racing import Comparison
+from burnish.strategies.search import Search
+from burnish.strategies.vocabulary import Vocabulary
+
+_FINAL_SHARE = 0.1
+_USUAL_GAIN = 0.1  # A gain measured with more error than this is believed less than half.
+
+
+def leaders(search: Search, most: int) -> list[Candidate]:
+    """The latest candidates to have led, the present leader first."""
+    crowned = [search.candidates[each["candidate"]] for each in search.events("lead")[-most:]]
+    return [search.baseline, *crowned][::-1][:most]
+
+
+def leader(search: Search) -> Candidate:
+    return leaders(search, 1)[0]
+
+
+def whole_budget(search: Search) -> int:
+    """The rollouts that the search has had and will have."""
+    return search.remaining + round(search.spent / search.calls_per_rollout)
+
+
+def final_share(search: Search) -> int:
+    """The rollouts kept for choosing among the finalists."""
+    return min(int(_FINAL_SHARE * whole_budget(search)), 3 * len(search.validation))
+
+
+def spare(search: Search) -> int:
+    return search.remaining - final_share(search)
+
+
+def block_size(search: Search) -> int:
+    """How many validation cases every leader is scored on, and how many a race takes at once."""
+    budget = whole_budget(search)
+    return 32 if budget >= 3000 else max(4, min(16, budget // 20))
+
+
+@dataclass
+class Turn:
+    """One operator's round. `rollouts` is a guide: a race that has begun is finished."""
+
+    search: Search
+    rollouts: int
+
+    @property
+    def leader(self) -> Candidate:
+        return leader(self.search)
+
+    @cached_property
+    def block(self) -> int:
+        return block_size(self.search)
+
+    @cached_property
+    def train(self) -> dict[str, Case]:
+        return {case.id: case for case in self.search.train}
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.search.train)
+
+    def held_out(self, blocks: int = 1) -> Sequence[Case]:
+        return self.search.validation[: blocks * self.block]
+
+    def scored(self, candidate: Candidate) -> list[Case]:
+        """The train cases that a candidate has been scored on, in an order that timing leaves
+        alone."""
+        return [
+            self.train[id] for id in sorted(self.search.outcomes(candidate)) if id in self.train
+        ]
+
+    async def settle(
+        self, candidate: Candidate, result: Comparison, *, won: bool, mended: float = 0.0
+    ) -> bool:
+        """Crown a challenger or reject it. `mended` is its net gain on the cases it was made for."""
+        why = f"{result} against the leader"
+        if won:
+            error = result.noise / max(1, result.cases)
+            believed = max(0.0, result.gain) / (1 + (error / _USUAL_GAIN) ** 2)
+            gain = believed + mended / len(self.train)
+            await self.search.log(
+                "lead", candidate=candidate.id, round=self.search.round, gain=gain
+            )
+            await self.search.run(candidate, self.held_out())
+        await self.search.decide(candidate, won, why)
+        return won
