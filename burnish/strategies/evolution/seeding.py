@@ -1,0 +1,101 @@
+"""The first population: the user's own prompts, and varied ones that the rewriter writes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from burnish.core import Candidate, Case, Prompt, as_text
+from burnish.errors import InputError
+from burnish.prompts.guard import Rejected, guard_text
+from burnish.prompts.library import own_prompt
+from burnish.strategies.evolution.operators import role_by_role
+from burnish.strategies.evolution.population import generation
+from burnish.strategies.racing import together
+from burnish.strategies.rewriter import _clipped, _constraints, _copied, _first_that_fits
+from burnish.strategies.search import Search
+
+Seed = str | Mapping[str, str]
+
+_ANGLES = own_prompt("evolve_angles").splitlines()
+_EXAMPLES = 3
+_EXAMPLE_LENGTH = 600
+_LISTED = 5
+_TRIES = 3
+
+
+def given(search: Search, seeds: Sequence[Seed]) -> list[Candidate]:
+    """The starting prompts with each seed put in. A seed that changes nothing is left out."""
+    start, made = search.baseline, {}
+    for seed in seeds:
+        prompts = [_checked(search, name, text) for name, text in _by_name(search, seed).items()]
+        candidate = Candidate(start.replacing(*prompts), (), "given", "given by the user")
+        made[candidate.id] = candidate
+    return [candidate for candidate in made.values() if candidate.id != start.id]
+
+
+def _by_name(search: Search, seed: Seed) -> Mapping[str, str]:
+    if not isinstance(seed, str):
+        return seed
+    name, equals, text = seed.partition("=")
+    names = search.baseline.prompts
+    return {name: text} if equals and name in names else {next(iter(names)): seed}
+
+
+def _checked(search: Search, name: str, text: str) -> Prompt:
+    prompts = search.baseline.prompts
+    if name not in prompts:
+        raise InputError(
+            f"A seed names the prompt '{name}', but the program's prompts are "
+            f"{', '.join(prompts)}; use one of those."
+        )
+    if text.split() == prompts[name].text.split():
+        return prompts[name]
+    try:
+        return guard_text(text, prompts[name], search.max_length(name))
+    except Rejected as rejected:
+        raise InputError(
+            f"The seed {_clipped(text, 60)!r} cannot stand in for the prompt '{name}' "
+            f"({rejected}); correct it, or leave it out."
+        ) from None
+
+
+async def written(search: Search, count: int, known: Sequence[Candidate]) -> list[Candidate]:
+    """Up to `count` new candidates, unlike each other and the `known` ones."""
+    taken = {each.id for each in (*search.candidates.values(), *known)}
+    made: dict[str, Candidate] = {}
+    for attempt in range(1 if generation(search) else _TRIES):
+        numbers = range(attempt * count, (attempt + 1) * count - len(made))
+        wave = await together(*(_write(search, n, [*known, *made.values()]) for n in numbers))
+        made |= {each.id: each for each in wave if each.id not in taken}
+    return list(made.values())
+
+
+async def _write(search: Search, number: int, known: Sequence[Candidate]) -> Candidate:
+    prompts = await role_by_role(search, partial(_write_role, search, number, known))
+    reason = "written to fill the population"
+    return Candidate(prompts, (), "seed", reason, generation(search))
+
+
+async def _write_role(search: Search, number: int, known: Sequence[Candidate], name: str) -> Prompt:
+    """From the starting prompt and some examples or, every other time, by continuing a list."""
+    start, rng = search.baseline.prompts[name], search.rng("seed", number, name)
+    cases = rng.sample(search.train, min(_EXAMPLES, len(search.train)))
+    angle = _ANGLES[(number + search.rng("angle", name).randrange(len(_ANGLES))) % len(_ANGLES)]
+    request = partial(own_prompt, angle=angle, constraints=_constraints(search, start))
+    requests = [request("evolve_seed", prompt=start.text, examples=e) for e in (_shown(cases), "")]
+    texts = list(dict.fromkeys(each.prompts[name].text for each in known))
+    if len(texts) > 1 and number % 2:
+        listed = (f"<example>\n{t}\n</example>" for t in rng.sample(texts, len(texts))[:_LISTED])
+        requests[0] = request("evolve_continue", prompts="\n\n".join(listed))
+    answer = await _first_that_fits(search, start, requests, f"seed/{number}/{name}")
+    if answer and any(_copied(case.text, start, answer[1]) for case in cases):
+        await search.log("rejected", why="copied a training case", detail="copied a training case")
+        return start
+    return answer[1] if answer else start
+
+
+def _shown(cases: Sequence[Case]) -> str:
+    def example(case: Case) -> str:
+        parts = {"Input": case.text, "Output": as_text(case.expected)}
+        return "\n".join(f"{k}: {_clipped(v, _EXAMPLE_LENGTH)}" for k, v in parts.items() if v)
+
+    return own_prompt("evolve_examples", examples="\n\n".join(map(example, cases)))
