@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table as Grid
 
-from burnish.cli.console import err, out, plain, print_json
+from burnish.cli.console import err, out, plain, print_json, print_table
 from burnish.core import as_text
 from burnish.data import Cases, Reading, Table, audit, cases_from, infer_task, read_table
 from burnish.data.expected import unified_labels
@@ -79,7 +78,7 @@ def cases(
     else:
         _show(table, rows)
     for remark in remarks:
-        (err if as_json else out).print(plain(remark), soft_wrap=True)
+        (err if as_json else out).print(plain(remark))
 
 
 def _rows(table: Table, found: Cases) -> list[dict[str, Any]]:
@@ -102,12 +101,9 @@ def _remarks(found: Cases) -> list[str]:
 
 def _show(table: Table, rows: list[dict[str, Any]]) -> None:
     names = table.columns[:_COLUMNS_SHOWN]
-    grid = Grid()
-    for heading in [table.unit, *names]:
-        grid.add_column(plain(heading), overflow="fold")
-    for place, row in zip(table.places, rows[:_ROWS_SHOWN], strict=False):
-        grid.add_row(str(place), *(plain(_excerpt(row[name])) for name in names))
-    out.print(grid)
+    shown = zip(table.places, rows[:_ROWS_SHOWN], strict=False)
+    lines = [[place, *(_excerpt(row[name]) for name in names)] for place, row in shown]
+    print_table([table.unit, *names], lines)
     size = f"{count(len(rows), 'row')} and {count(len(table.columns), 'column')}"
     partly = len(rows) > _ROWS_SHOWN or names != table.columns
     out.print(plain(f"{table.name} has {size}{'; --json prints them all' * partly}."))

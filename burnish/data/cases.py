@@ -1,12 +1,14 @@
 """From a table to cases."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from burnish.core import Case
+from burnish.core.prompt import variables_in
 from burnish.data.columns import choose_columns, unknown_variables
 from burnish.data.expected import decoded_json, unified_labels
+from burnish.data.names import is_bookkeeping
 from burnish.data.phrases import count, quote, quoted, series, where
 from burnish.data.sources import read_table
 from burnish.data.table import Reading, Table, is_empty
@@ -80,13 +82,23 @@ def cases_from(
         for index, (row, answer) in enumerate(zip(table.rows, answers, strict=True))
         if index not in skipped
     )
-    if unknown := unknown_variables(table, prompt or ""):
-        tokens = series(f"{{{name}}}" for name in unknown)
-        notes.append(f"No column fills the prompt's {tokens}, so that is sent as typed.")
-    notes = table.notes + notes
+    if not (given or predicted or variables_in(prompt or "", names)):
+        notes += _left_out(others)
+    notes = [*table.notes, *notes, *_unfilled(table, prompt or "")]
     return Cases(
         cases, input_columns=names, expected_column=column, notes=notes, skipped=sorted(skipped)
     )
+
+
+def _left_out(others: list[str]) -> Iterator[str]:
+    if unused := [name for name in others if not is_bookkeeping(name)]:
+        yield f"The input leaves out {quoted(unused)}; --input chooses the columns."
+
+
+def _unfilled(table: Table, prompt: str) -> Iterator[str]:
+    if unknown := unknown_variables(table, prompt):
+        tokens = series(f"{{{name}}}" for name in unknown)
+        yield f"No column fills the prompt's {tokens}, so that is sent as typed."
 
 
 def _answers(table: Table, column: str | None) -> tuple[list[Any], list[str]]:

@@ -18,32 +18,37 @@ _FEWEST_WINS = 6
 
 def audit(cases: Sequence[Case], task: str | None) -> list[str]:
     """A sentence each on duplicates, conflicting labels, tiny classes and too little data."""
-    groups = [(group, distinct(group)) for group in group_by_input(cases).values()]
-    unique = [case for _, kept in groups for case in kept]
-    findings = list(_duplicates(groups))
-    if task != "generation":
-        findings += _conflicts([kept for _, kept in groups if len(kept) > 1])
-    if task == "classification":
-        findings += _classes(unique)
-    return findings + list(_too_few(len(unique)))
+    groups = list(group_by_input(cases).values())
+    unique = [case for group in groups for case in distinct(group)]
+    repeated = [group for group in groups if len(group) > 1]
+    classes = _classes(unique) if task == "classification" else ()
+    return [*_duplicates(repeated), *_conflicts(repeated, task), *classes, *_too_few(len(unique))]
 
 
-def _duplicates(groups: list[tuple[Group, Group]]) -> Iterator[str]:
-    if repeated := [(group, kept) for group, kept in groups if len(group) > len(kept)]:
-        copies = sum(len(group) - len(kept) for group, kept in repeated)
+def _answers(group: Group) -> list[str]:
+    return list({fold(case.expected): as_text(case.expected) for case in group}.values())
+
+
+def _duplicates(groups: list[Group]) -> Iterator[str]:
+    copies = [len(group) - max(len(_answers(group)), len(distinct(group))) for group in groups]
+    if any(copies):
+        example = groups[copies.index(max(copies))][0].text
         yield (
-            f"Found {count(copies, 'duplicate row')}, such as {quote(repeated[0][0][0].text)}. "
+            f"Found {count(sum(copies), 'duplicate row')}, such as {quote(example)}. "
             "Duplicates stay on one side of the split, and count once in validation and test."
         )
 
 
-def _conflicts(groups: list[Group]) -> Iterator[str]:
-    if groups:
-        answers = quoted((as_text(case.expected) for case in groups[0]), 3)
-        yield (
-            f"Found {count(len(groups), 'input')} with conflicting labels: "
-            f"{quote(groups[0][0].text)} has {answers}. No prompt can match both; correct them."
-        )
+def _conflicts(groups: list[Group], task: str | None) -> Iterator[str]:
+    if not (divided := [group for group in groups if len(_answers(group)) > 1]):
+        return
+    fault, remedy = "conflicting labels", "Correct them"
+    if task == "generation":
+        fault, remedy = "several expected outputs", "To accept any, give one row a list of them"
+    yield (
+        f"Found {count(len(divided), 'input')} with {fault}: {quote(divided[0][0].text)} has "
+        f"{quoted(_answers(divided[0]), 3)}. {remedy}; validation and test use the commonest."
+    )
 
 
 def _classes(cases: list[Case]) -> Iterator[str]:

@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Literal
+from typing import Any, Literal
 
 from burnish.core.prompt import variables_in
-from burnish.data.names import EXPECTED, INPUTS, TRUTHS, is_bookkeeping, plain_name
+from burnish.data.names import EXPECTED, INPUTS, TRUTHS, is_bookkeeping, is_id, plain_name
 from burnish.data.phrases import quote, quoted
 from burnish.data.table import Table, is_empty
 from burnish.data.values import are_labels
@@ -73,46 +73,58 @@ def _prompt_columns(table: Table, prompt: str) -> tuple[str, ...]:
     return used
 
 
+def _filled(table: Table, name: str) -> list[Any]:
+    return [row[name] for row in table.rows if not is_empty(row[name])]
+
+
 def _useful(table: Table, names: list[str], at_least: int) -> list[str]:
-    """The columns less empty ones, and less ids and dates where enough others remain."""
-    filled = [name for name in names if not all(is_empty(row[name]) for row in table.rows)]
-    useful = [name for name in filled if not is_bookkeeping(name)]
-    if len(useful) >= at_least:
+    """The columns less empty ones, ids and dates, so far as enough others remain."""
+    filled = [name for name in names if any(not is_empty(row[name]) for row in table.rows)]
+    if len(useful := [name for name in filled if not is_bookkeeping(name)]) >= at_least:
         return useful
-    return [name for name in filled if name in useful or not _is_row_id(table, name)]
+    if len(kept := [name for name in filled if not _is_row_id(table, name)]) >= at_least:
+        return kept
+    return [name for name in names if name in kept or not is_bookkeeping(name)]
 
 
 def _is_row_id(table: Table, name: str) -> bool:
-    values = {str(row[name]) for row in table.rows}
-    return len(values) == len(table.rows) and not plain_name(name).endswith("date")
+    return is_id(name) and not are_labels(_filled(table, name))
 
 
 def _infer_expected(table: Table, free: list[str], *, needs_input: bool) -> str | None:
     names = _useful(table, free, 1 + needs_input)
     for convention in (TRUTHS, EXPECTED):
         known = [name for name in free if plain_name(name) in convention]
-        known = [name for name in known if name in names] or known
-        if len(known) == 1 and len(free) > needs_input:
+        if len(known := [name for name in known if name in names] or known) == 1:
             return known[0]
-        if len(known) > 1:
+        if known:
             raise _doubt(table, "the expected output", "--expected", known)
     others = [name for name in names if plain_name(name) not in INPUTS]
-    if len(names) <= needs_input or not others:
+    if len(others) == 1 and is_bookkeeping(others[0]) and not are_labels(_filled(table, others[0])):
         return None
+    return _by_content(table, names, others, needs_input=needs_input) if others else None
+
+
+def _by_content(
+    table: Table, names: list[str], others: list[str], *, needs_input: bool
+) -> str | None:
+    """The expected column, from those `others` whose names say nothing."""
+    labels = [name for name in others if are_labels(_filled(table, name))]
+    if len(names) == 1 and needs_input:
+        return labels[0] if labels else None
     if len(others) == 1:
         return others[0]
     if len(names) == 2 and needs_input:
-        first, second = (are_labels([row[name] or "" for row in table.rows]) for name in names)
-        return names[0] if first and not second else names[1]
-    raise _doubt(table, "the expected output", "--expected", others[::-1])
+        return (labels or names)[-1]
+    raise _doubt(table, "the expected output", "--expected", labels or others[::-1])
 
 
 def _infer_inputs(table: Table, free: list[str], *, optional: bool) -> list[str]:
     names = _useful(table, free, 1)
     known = [name for name in names if plain_name(name) in INPUTS]
-    if optional:
+    if optional or (known and all(name in known or _is_aside(table, name) for name in names)):
         return known
-    if len(names) == 1 or (names and known == names):
+    if len(names) == 1:
         return names
     if not names:
         raise InputError(
@@ -120,6 +132,12 @@ def _infer_inputs(table: Table, free: list[str], *, optional: bool) -> list[str]
             "or name it with --input."
         )
     raise _doubt(table, "the input", "--input", known or names)
+
+
+def _is_aside(table: Table, name: str) -> bool:
+    """Whether a column only sorts or annotates the rows, as a channel or a rare remark does."""
+    values = _filled(table, name)
+    return 2 * len(values) < len(table.rows) or are_labels(values)
 
 
 def _doubt(table: Table, role: str, flag: str, likely: list[str]) -> InputError:

@@ -12,6 +12,7 @@ from itertools import islice
 
 from burnish.data.grid import table_from_grid
 from burnish.data.header import Row
+from burnish.data.names import is_conventional
 from burnish.data.phrases import quoted, where
 from burnish.data.table import Reading, Table
 from burnish.errors import InputError
@@ -99,6 +100,8 @@ def _named_separator(given: str) -> str:
 
 
 def _find_separator(name: str, text: str) -> str:
+    if _is_one_column(text):
+        return "\t"
     fits = {separator: _fit(text, separator) for separator in _SEPARATORS}
     best = max(fits.values())
     tied = [separator for separator, fit in fits.items() if fit == best]
@@ -111,6 +114,14 @@ def _find_separator(name: str, text: str) -> str:
         f"{name} splits equally well at {quoted(tied)}. Say which divides its columns, "
         f"as in --separator '{tied[-1]}'."
     )
+
+
+def _is_one_column(text: str) -> bool:
+    """Whether this is a list under a heading such as `question`, whose commas are only prose."""
+    heading, *lines = _LINE_BREAK.split(text[:10_000].strip())
+    is_heading = is_conventional(heading) and not re.search(f"[{_SEPARATORS}]", heading)
+    header_below = any(map(is_conventional, re.split(f"[{_SEPARATORS}]", ",".join(lines[:2]))))
+    return is_heading and not header_below
 
 
 def _fit(text: str, separator: str) -> float:

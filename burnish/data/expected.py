@@ -1,12 +1,14 @@
 """Making a column of expected outputs consistent."""
 
+import ast
 import json
+import unicodedata
 from collections import Counter, defaultdict
 from typing import Any
 
 from burnish.data.limits import check_cell, too_deep
 from burnish.data.names import LABELS, plain_name
-from burnish.data.phrases import quote, series, where
+from burnish.data.phrases import count, quote, series, where
 from burnish.data.table import Table, is_empty
 from burnish.data.values import are_labels, are_short, fold
 from burnish.errors import InputError
@@ -18,13 +20,25 @@ def unified_labels(table: Table, column: str) -> tuple[list[Any], list[str]]:
     filled = [value for value in values if not is_empty(value)]
     if not (are_short(filled) if plain_name(column) in LABELS else are_labels(filled)):
         return values, []
+    uses = Counter(filled)
     spellings: defaultdict[str, Counter[Any]] = defaultdict(Counter)
-    for value, uses in Counter(filled).items():
-        spellings[fold(value)][" ".join(value.split()) if isinstance(value, str) else value] += uses
-    usual = {value: _commonest(spellings[fold(value)]) for value in dict.fromkeys(filled)}
+    for value in uses:
+        spellings[_label_key(value)][_tidy(value)] += uses[value]
+    usual = {value: _commonest(spellings[_label_key(value)]) for value in uses}
     changes = [f"{quote(old)} as {quote(new)}" for old, new in usual.items() if old != new]
-    note = f"Labels that differ only in case or spaces are one label: read {series(changes)}."
+    note = f"Gave each label one spelling: read {series(changes)}."
     return [usual.get(value, value) for value in values], [note] if changes else []
+
+
+def _tidy(label: Any) -> Any:
+    if isinstance(label, str):
+        return " ".join(label.split())
+    # One gap turns a DataFrame's whole column of integers into floats.
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _label_key(label: Any) -> str:
+    return unicodedata.normalize("NFKC", fold(_tidy(label))).removesuffix(".")
 
 
 def _commonest(spellings: Counter[Any]) -> Any:
@@ -34,32 +48,45 @@ def _commonest(spellings: Counter[Any]) -> Any:
 
 def decoded_json(table: Table, column: str, values: list[Any]) -> tuple[list[Any], list[str]]:
     """The values as objects or lists, where the column is JSON kept as text."""
-    places = [f"{table.name}, {table.unit} {place}: {quote(column)}" for place in table.places]
-    parsed = [_parsed(value, place) for value, place in zip(values, places, strict=True)]
-    broken = [
-        place
-        for place, value in zip(table.places, parsed, strict=True)
-        if not is_empty(value) and not isinstance(value, dict | list)
-    ]
-    decoded = sum(new is not old for new, old in zip(parsed, values, strict=True))
-    if decoded <= 4 * len(broken):
+    parsed, decoded, plain = list(values), [], []
+    for index, (number, value) in enumerate(zip(table.places, values, strict=True)):
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            parsed[index] = _parsed(value, f"{table.name}, {table.unit} {number}: {quote(column)}")
+        if parsed[index] is not value:
+            decoded.append(parsed[index])
+        elif isinstance(value, str) and value.strip():
+            plain.append(number)
+    # Some rows may have several references where others have one.
+    are_references = bool(decoded) and all(map(_is_references, decoded))
+    if len(decoded) <= len(plain) and not are_references:
         return values, []
-    if broken:
+    if plain and not are_references:
         raise InputError(
-            f"{table.name}, {where(table.unit, broken)}: {quote(column)} is not valid JSON, "
+            f"{table.name}, {where(table.unit, plain)}: {quote(column)} is not valid JSON, "
             "though it is in the other rows. Mend or remove what is there."
         )
-    return parsed, [f"Read the text in {quote(column)} as JSON."]
+    return parsed, [f"Read {count(len(decoded), 'value')} of {quote(column)} as JSON."]
 
 
-def _parsed(value: Any, place: str) -> Any:
-    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
-        return value
+def _is_references(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, str) for v in value)
+
+
+def _parsed(text: str, place: str) -> Any:
+    """The object or list that the text spells, or else the text."""
     try:
-        parsed = json.loads(value, strict=False)
+        parsed = json.loads(text, strict=False)
     except RecursionError:
         raise too_deep(place) from None
     except ValueError:
-        return value
+        parsed = _python_literal(text)
     check_cell(parsed, place)
-    return parsed
+    return parsed if isinstance(parsed, dict | list) else text
+
+
+def _python_literal(text: str) -> Any:
+    """pandas saves a column of dicts to CSV as Python prints them, with single quotes."""
+    try:
+        return json.loads(json.dumps(ast.literal_eval(text.strip())))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None

@@ -112,9 +112,10 @@ def _name_columns(header: Row, body: list[Row], notes: list[str]) -> dict[int, s
 
 def _is_padded(header: Row, body: list[Row], notes: list[str]) -> bool:
     """Whether spaces around cells are the file's layout, and no part of its values."""
-    rows = [header, *body] if header.number else body
-    padded = sum(any(cell != cell.strip(" ") for cell in row.cells) for row in rows)
-    if is_layout := padded > 0.9 * len(rows):
+    padded = sum(any(cell != cell.strip(" ") for cell in row.cells) for row in body)
+    spaced_header = any(cell.startswith(" ") for cell in header.cells)
+    is_layout = padded > (0 if spaced_header else max(2, 0.9 * len(body)))
+    if is_layout:
         notes.append("Removed the spaces that pad the cells.")
     return is_layout
 

@@ -22,6 +22,10 @@ class Row(NamedTuple):
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
+    @property
+    def last_number(self) -> int:
+        return self.number + sum(cell.count("\n") for cell in self.cells)
+
 
 def find_header(name: str, rows: list[Row], unit: str) -> int:
     """The header's index among rows that are not empty."""
@@ -43,6 +47,8 @@ def _past_titles(rows: list[Row]) -> int:
     first = next((i for i, row in enumerate(top) if _is_wide(row, width)), 0)
     if _known_names(top[first]) > 1 or _known_names(top[first]) == len(top[first].filled):
         return first
+    if _recurring(top[first], rows[first + 1 :]):
+        return first
     # A title with a comma in it, or `Exported by:,Sam`, is as wide as a header.
     for index in range(first + 1, min(len(top), len(rows) - 1)):
         if _outranks(top[index], top[index - 1], top[first], width, rows[index + 1 :]):
@@ -56,13 +62,17 @@ def _is_wide(row: Row, width: int) -> bool:
 
 
 def _outranks(row: Row, previous: Row, first: Row, width: int, below: list[Row]) -> bool:
+    """Whether a later row is the header, and the first wide one only a title."""
     if len(row.filled) < width or _recurring(row, below):
         return False
     if _known_names(row) > max(1, _known_names(first)):
         return True
-    set_apart = row.number > previous.number + 1 or len(previous.filled) < width
+    if not all(map(_is_name, row.filled)):
+        return False
+    is_prose = any(cell.startswith(" ") for cell in first.cells) and row.filled == row.cells
+    set_apart = row.number > previous.last_number + 1 or len(previous.filled) < width
     first_is_title = len(first.filled) < width or not all(map(_is_name, first.filled))
-    return set_apart and first_is_title and all(map(_is_name, row.filled))
+    return (is_prose and previous is first) or (set_apart and first_is_title)
 
 
 def _known_names(row: Row) -> int:
@@ -77,7 +87,7 @@ def _recurring(header: Row, below: list[Row]) -> str | None:
     """A cell that is also a value in its own column, as a label would be."""
     names = [fold(cell) for cell in header.cells]
     for row in below:
-        values = [fold(cell) for cell in row.cells]
+        values = [fold(cell.lstrip("\ufeff")) for cell in row.cells]
         if values != names:
             for cell, name, value in zip(header.cells, names, values, strict=False):
                 if name and name == value:
@@ -87,7 +97,7 @@ def _recurring(header: Row, below: list[Row]) -> str | None:
 
 def _sign_of_data(header: Row, below: list[Row]) -> str | None:
     known = _known_names(header)
-    if known > 1 or (known and all(map(_is_name, header.filled))):
+    if known > 1:
         return None
     if cell := _recurring(header, below):
         return f"{quote(cell)} is also a value further down"

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from burnish.data.limits import check_area, too_deep
@@ -21,7 +22,10 @@ def read_json(name: str, text: str) -> Table:
     """A list of objects, or one object after another, whatever the file's extension says."""
     notes: list[str] = []
     found = list(_values(name, text, notes))
-    if len(found) == 1 and (items := _items(name, found[0][1], notes)) is not None:
+    is_document = len(found) == 1 and (
+        isinstance(found[0][1], list) or not name.lower().endswith((".jsonl", ".ndjson"))
+    )
+    if is_document and (items := _items(name, found[0][1], notes)) is not None:
         return _table(name, items, range(1, len(items) + 1), "item", notes)
     return _table(name, [value for _, value in found], [line for line, _ in found], "line", notes)
 
@@ -109,6 +113,9 @@ def _holds_objects(value: Any) -> bool:
 
 def _transposed(document: dict[str, Any]) -> list[Any] | None:
     """Rows from an object of whole columns, which is what pandas writes unless told otherwise."""
+    if set(document) - {"index"} == {"columns", "data"}:
+        with suppress(TypeError, ValueError):
+            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     columns = list(document.values())
     if all(isinstance(column, list) for column in columns) and len(set(map(len, columns))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]

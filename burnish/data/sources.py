@@ -21,6 +21,7 @@ _BYTE_ORDER_MARKS = {
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_FENCE = re.compile(r"```\w*(?=[\r\n])")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -41,6 +42,7 @@ def _read_file(path: Path, reading: Reading) -> Table:
     if content.startswith(_WORKBOOK_MARKS):
         return read_workbook(path.name, content, reading)
     text, notes = _decode(path.name, content, reading.encoding)
+    text = _unfenced(text, notes)
     if path.suffix.lower() in _JSON_SUFFIXES or _JSON_START.match(text):
         table = read_json(path.name, text)
     else:
@@ -80,12 +82,21 @@ def _decode(name: str, content: bytes, encoding: str | None) -> tuple[str, list[
             "The file is not UTF-8, so it was read as Windows-1252. If letters look wrong, "
             "name its encoding with --encoding."
         )
-    if "\0" in text:
+    if 20 * text.count("\0") > len(text):
         raise InputError(
-            f"{name} holds NUL bytes, so it is not text in {codec}. Save it as CSV, JSONL or "
+            f"{name} is full of NUL bytes, so it is not {codec} text. Save it as CSV, JSONL or "
             "xlsx; or, if it is UTF-16, pass --encoding utf-16-le."
         )
     return text.lstrip("\ufeff"), notes
+
+
+def _unfenced(text: str, notes: list[str]) -> str:
+    """Text copied from a chat, less its code fence. Lines keep their numbers."""
+    opening = _FENCE.match(text)
+    if not opening or not text.rstrip().endswith("\n```"):
+        return text
+    notes.append("Skipped the code fence around the data.")
+    return text[opening.end() :].rstrip().removesuffix("```")
 
 
 def _as_windows_text(name: str, error: UnicodeDecodeError) -> str:

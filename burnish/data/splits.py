@@ -1,11 +1,12 @@
 """Dividing cases into train, validation and test."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from burnish.core import Case
+from burnish.core import Case, digest
+from burnish.data.names import is_bookkeeping
 from burnish.data.values import are_labels, fold, input_key
 from burnish.errors import InputError
 
@@ -35,15 +36,16 @@ def split_cases(
 ) -> Split:
     """Split by content and seed alone, so that the order of the rows does not matter.
 
-    Validation and test count one of each set of duplicates, since copies are no further
-    evidence. With `train_ratio=None`, all cases are both train and validation.
+    Validation and test count each input once, since its copies are no further evidence.
+    With `train_ratio=None`, all cases are both train and validation.
     """
     if train_ratio is not None and not 0.1 <= train_ratio <= 0.95:
         raise InputError(f"The train ratio must be from 0.1 to 0.95, or none; not {train_ratio}.")
     classes = _classes(cases, seed)
     if train_ratio is None:
-        everything = _flat(_mixed(classes, seed))
-        return Split(everything, distinct(everything)[:max_validation], [])
+        groups = _mixed(classes, seed)
+        scored = [case for _, group in groups for case in distinct(group)]
+        return Split(_flat(groups), scored[:max_validation], [])
     train, validation, test = _share_out(classes, train_ratio)
     validation_cases = _held_out(validation, max_validation, train, seed)
     test_cases = _held_out(test, max_test, train, seed)
@@ -57,11 +59,21 @@ def group_by_input(cases: Iterable[Case]) -> dict[str, Group]:
     return groups
 
 
-def distinct(cases: list[Case]) -> list[Case]:
-    """One of each set of cases with the same inputs and expected output."""
-    if len(cases) < 2:
-        return cases
-    return list({(input_key(case), fold(case.expected)): case for case in cases}.values())
+def distinct(group: Group) -> Group:
+    """The independent evidence in a group: one case, with the commonest expected output.
+
+    With no expected output, evaluators go by the other columns, so those tell cases apart.
+    """
+    if len(group) == 1:
+        return group
+    if all(case.expected is None for case in group):
+        return list({_other_columns(case): case for case in group}.values())
+    votes = Counter(fold(case.expected) for case in group)
+    return [max(group, key=lambda case: votes[fold(case.expected)])]
+
+
+def _other_columns(case: Case) -> str:
+    return digest({name: value for name, value in case.extra.items() if not is_bookkeeping(name)})
 
 
 def _draw(seed: int, text: str) -> float:
@@ -77,10 +89,11 @@ def _classes(cases: Sequence[Case], seed: int) -> Classes:
     for group in groups:
         if len(group) > 1:
             group.sort(key=lambda case: case.id)
-    labelled = are_labels([group[0].expected for group in groups])
+    labels = [distinct(group)[0].expected for group in groups]
+    labelled = are_labels(labels)
     classes: Classes = {}
-    for group in groups:
-        classes.setdefault(fold(group[0].expected) if labelled else "", []).append(group)
+    for label, group in zip(labels, groups, strict=True):
+        classes.setdefault(fold(label) if labelled else "", []).append(group)
     return classes
 
 

@@ -28,9 +28,13 @@ def is_number(value: Any) -> bool:
 def are_short(values: Sequence[Any]) -> bool:
     """Whether each value could be a label."""
     return bool(values) and all(
-        isinstance(value, str | int | float) and len(str(value).strip()) <= _LONGEST_LABEL
+        isinstance(value, str | int | float) and _is_one_short_line(str(value).strip())
         for value in values
     )
+
+
+def _is_one_short_line(text: str) -> bool:
+    return len(text) <= _LONGEST_LABEL and "\n" not in text
 
 
 def are_labels(values: Sequence[Any]) -> bool:

@@ -2,8 +2,11 @@
 
 import datetime
 import io
+import re
 import zipfile
+import zlib
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -16,22 +19,40 @@ from burnish.data.phrases import quote, quoted
 from burnish.data.table import Reading, Table
 from burnish.errors import InputError
 
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
+_UNREADABLE = (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
+
 
 def read_workbook(name: str, content: bytes, reading: Reading) -> Table:
     try:
         if content.startswith(b"PK"):
-            parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
-            check_file_size(f"{name}, unpacked,", sum(part.file_size for part in parts))
+            _check_archive(name, zipfile.ZipFile(io.BytesIO(content)))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheet, notes = _choose_sheet(name, book, reading.sheet)
         grid = _grid(name, sheet, notes)
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"{name} cannot be opened as a workbook ({error}). Save it again as xlsx or CSV, "
             "with no password."
         ) from None
     table = table_from_grid(name, grid, reading, unit="row")
     return replace(table, notes=notes + table.notes)
+
+
+def _check_archive(name: str, archive: zipfile.ZipFile) -> None:
+    """Calamine allocates a sheet's whole rectangle, so one far-off cell could abort Python."""
+    check_file_size(f"{name}, unpacked,", sum(part.file_size for part in archive.infolist()))
+    for part in archive.namelist():
+        if part.startswith("xl/worksheets/") and part.endswith(".xml"):
+            last_row, letters = 0, {b"A"}
+            for cell in _FILLED_CELL.finditer(archive.read(part)):
+                last_row = max(last_row, int(cell[2]))
+                letters.add(cell[1])
+            check_area(name, last_row, max(map(_column_number, letters)))
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0)
 
 
 def _choose_sheet(
