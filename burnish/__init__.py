@@ -1,0 +1,69 @@
+"""Better prompts for LangChain and LangGraph programs, with honest proof and a hard budget."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from burnish.core import Budget, Case, Demo, Prompt, Rollout, Score
+from burnish.errors import BurnishError, InputError, RunError
+
+if TYPE_CHECKING:
+    from burnish.api.evaluate import aevaluate, evaluate
+    from burnish.api.optimize import aoptimize, aresume, load_result, optimize, resume
+    from burnish.data import load_cases
+    from burnish.programs.app import App, apply
+    from burnish.programs.individual import Individual
+    from burnish.runs.evaluation import Evaluation
+    from burnish.runs.result import Result
+    from burnish.strategies.evolution import DE, GA
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `burnish --help` does not wait for LangGraph.
+_LAZY = {
+    "api.evaluate": ["aevaluate", "evaluate"],
+    "api.optimize": ["aoptimize", "aresume", "load_result", "optimize", "resume"],
+    "data": ["load_cases"],
+    "programs.app": ["App", "apply"],
+    "programs.individual": ["Individual"],
+    "runs.evaluation": ["Evaluation"],
+    "runs.result": ["Result"],
+    "strategies.evolution": ["DE", "GA"],
+}
+
+__all__ = [
+    "DE",
+    "GA",
+    "App",
+    "Budget",
+    "BurnishError",
+    "Case",
+    "Demo",
+    "Evaluation",
+    "Individual",
+    "InputError",
+    "Prompt",
+    "Result",
+    "Rollout",
+    "RunError",
+    "Score",
+    "aevaluate",
+    "aoptimize",
+    "apply",
+    "aresume",
+    "evaluate",
+    "load_cases",
+    "load_result",
+    "optimize",
+    "resume",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"burnish.{module}"), name)
+    raise AttributeError(f"module 'burnish' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -56,3 +56,19 @@ def cli(tmp_path):
         return subprocess.run(command, check=False, **options)
 
     return run
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Like `cli`, but in this process, which is much quicker."""
+    from burnish.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([*map(str, arguments)])
+        return subprocess.CompletedProcess(arguments, exit_.value.code or 0, *capsys.readouterr())
+
+    return run

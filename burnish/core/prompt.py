@@ -108,3 +108,11 @@ class Prompt:
             format=data.get("format", ""),
             role=data.get("role", "system"),
         )
+
+
+def prompts_to_dict(prompts: Mapping[str, Prompt]) -> dict[str, Any]:
+    return {name: prompt.to_dict() for name, prompt in prompts.items()}
+
+
+def prompts_from_dict(data: Mapping[str, Any]) -> dict[str, Prompt]:
+    return {name: Prompt.from_dict(name, prompt) for name, prompt in data.items()}

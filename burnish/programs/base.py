@@ -44,6 +44,13 @@ class Program(ABC):
     async def discover(self, cases: Sequence[Case], probe: Probe) -> None:  # noqa: B027
         """Find the prompts by running a few train cases. A resume repeats this at no cost."""
 
+    def bindings(self) -> Any:
+        """Plain JSON of whatever else discovery learned that `restore` will need."""
+        return None
+
+    def restore(self, original: Mapping[str, Prompt], bindings: Any) -> None:  # noqa: B027
+        """Take up what an earlier discovery found, in place of discovering again."""
+
     @abstractmethod
     async def run(self, prompts: Mapping[str, Prompt], trace: Trace) -> Any:
         """The answer to `trace.case`, as text or plain JSON. Every model call goes by the trace.

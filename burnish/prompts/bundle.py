@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from burnish.core import Prompt
 from burnish.core.case import inputs_text
+from burnish.core.prompt import prompts_from_dict, prompts_to_dict
 from burnish.errors import InputError
 
 FORMAT = "burnish.prompts"
@@ -33,8 +34,8 @@ class Bundle:
             "version": VERSION,
             "run": self.run,
             "verdict": self.verdict,
-            "prompts": {name: prompt.to_dict() for name, prompt in self.prompts.items()},
-            "original": {name: prompt.to_dict() for name, prompt in self.original.items()},
+            "prompts": prompts_to_dict(self.prompts),
+            "original": prompts_to_dict(self.original),
             "program": dict(self.program),
             "models": dict(self.models),
         }
@@ -50,7 +51,7 @@ class Bundle:
                     f"reads up to version {VERSION}. Upgrade burnish."
                 )
             rest = {key: data[key] for key in ("program", "models", "run", "verdict")}
-            return cls(_prompts(data["prompts"]), _prompts(data["original"]), **rest)
+            return cls(*(prompts_from_dict(data[key]) for key in ("prompts", "original")), **rest)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{source} is damaged ({type(error).__name__}: {error}); export it again."
@@ -91,7 +92,3 @@ def _lines(prompt: Prompt | None) -> list[str]:
         return []
     demos = (f"[demo] {inputs_text(demo.inputs)} -> {demo.output}" for demo in prompt.demos)
     return [*prompt.text.splitlines(), *(" ".join(demo.split()) for demo in demos)]
-
-
-def _prompts(data: Mapping[str, Any]) -> dict[str, Prompt]:
-    return {name: Prompt.from_dict(name, prompt) for name, prompt in data.items()}

@@ -76,6 +76,11 @@ class Meter:
         self.halted = self.halted or error
         raise self.halted
 
+    async def drain(self) -> None:
+        """Wait until the calls in flight have been answered and stored."""
+        while self._in_flight:
+            await next(iter(self._in_flight.values())).wait()
+
     def _retrying(self, request: Request) -> AsyncRetrying:
         def stop(state: RetryCallState) -> bool:
             fault = _fault_of(state)

@@ -50,6 +50,7 @@ class Runner:
         self.meter, self.endpoints = meter, endpoints
         self.calls_per_case = calls_per_case
         self.watchers: list[Watcher] = []
+        self.on_outcome: Callable[[], None] = lambda: None
         self.unscored: Counter[str] = Counter()
         self._seen: Counter[str] = Counter()
         # A few more rollouts than slots, so that one is always ready when a slot comes free.
@@ -140,6 +141,7 @@ class Runner:
             grade = Grade(None, str(error))
         if grade.value is None:
             self.unscored[grade.feedback[:300]] += 1
+        self.on_outcome()
         return Outcome(rollout, grade)
 
     async def _rollout(self, work: Work, case: Case) -> Rollout:

@@ -63,4 +63,4 @@ class Calls:
 
     def by_role(self) -> dict[str, int]:
         sql = "SELECT role, count(*) FROM calls WHERE run = ? AND charged GROUP BY role"
-        return {role: count for role, count in self.store.query(sql, self.run)}
+        return {row[0]: row[1] for row in self.store.query(sql, self.run)}

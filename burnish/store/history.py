@@ -12,12 +12,12 @@ from burnish.core import (
     Case,
     Grade,
     Outcome,
-    Prompt,
     Reply,
     Rollout,
     Score,
     to_json,
 )
+from burnish.core.prompt import prompts_from_dict, prompts_to_dict
 from burnish.store.database import Store
 
 Status = Literal["pending", "accepted", "rejected"]
@@ -65,6 +65,10 @@ class History:
     def events(self, kind: str) -> Sequence[Mapping[str, Any]]:
         return self._events[kind]
 
+    def latest(self, kind: str) -> Mapping[str, Any]:
+        """The last event of a kind; empty if there is none."""
+        return self._events[kind][-1] if self._events[kind] else {}
+
     async def add(self, candidate: Candidate, *, calls: int, status: Status = "pending") -> bool:
         if candidate.id in self.candidates:
             return False
@@ -106,7 +110,7 @@ class History:
 
 def _candidate_body(candidate: Candidate) -> dict[str, Any]:
     return {
-        "prompts": {name: prompt.to_dict() for name, prompt in candidate.prompts.items()},
+        "prompts": prompts_to_dict(candidate.prompts),
         "parents": candidate.parents,
         "operator": candidate.operator,
         "reason": candidate.reason,
@@ -116,7 +120,7 @@ def _candidate_body(candidate: Candidate) -> dict[str, Any]:
 
 
 def candidate_from(body: dict[str, Any]) -> Candidate:
-    prompts = {name: Prompt.from_dict(name, data) for name, data in body["prompts"].items()}
+    prompts = prompts_from_dict(body["prompts"])
     return Candidate(**body | {"prompts": prompts, "parents": tuple(body["parents"])})
 
 

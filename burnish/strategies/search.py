@@ -95,7 +95,8 @@ class Search:
             return None
 
     def max_length(self, name: str) -> int:
-        return length_cap(self.baseline.prompts[name], self.settings.max_length)
+        first = self.baseline.prompts if self.candidates else self.program.prompts
+        return length_cap(first[name], self.settings.max_length)
 
     async def guard(self, reply: Reply, parent: Prompt) -> Prompt | None:
         """The rewritten prompt, or None if it is broken; the user is told how many were."""

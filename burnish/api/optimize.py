@@ -1,0 +1,137 @@
+"""`optimize`, `resume` and `load_result`."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from burnish.api.arguments import as_cases, as_program, as_scorecard
+from burnish.api.lifecycle import create, reopen, start
+from burnish.api.sync import synchronous
+from burnish.core import Budget
+from burnish.core.settings import Settings
+from burnish.errors import InputError
+from burnish.runs.experiment import Experiment
+from burnish.runs.plan import make_plan
+from burnish.runs.result import Result, result_of
+from burnish.runs.roles import cast_roles
+from burnish.runs.run import Observer, Progress
+from burnish.store import Store
+from burnish.store.runs import RunRecord, Runs
+from burnish.strategies import strategy_from
+from burnish.strategies.base import Strategy
+
+logger = logging.getLogger("burnish")
+
+
+class _Caller(Observer):
+    """Notes go to the log, and progress to the caller's function."""
+
+    def __init__(self, progress: Callable[[Progress], object] | None) -> None:
+        self._progress = progress
+
+    def noted(self, text: str) -> None:
+        logger.warning(text)
+
+    def progressed(self, progress: Progress) -> None:
+        try:
+            if self._progress:
+                self._progress(progress)
+        except Exception:
+            self._progress = None
+            logger.exception("The progress function failed, and will not be called again.")
+
+
+async def aoptimize(
+    program: Any,
+    cases: Any,
+    evaluators: Any = None,
+    *,
+    model: Any = None,
+    rewriter: Any = None,
+    budget: Budget | None = None,
+    strategy: str | Strategy = "auto",
+    name: str | None = None,
+    freeze: Sequence[str] = (),
+    progress: Callable[[Progress], object] | None = None,
+    **settings: Any,
+) -> Result:
+    """Search for better prompts within the budget, and test the winner on held-out cases.
+
+    `program` is a prompt's text, None to draft one, a Runnable, an `App` or an `Individual`.
+    `cases` come from `load_cases`, or are anything that it reads. Without `evaluators`, the task
+    is inferred from the expected values. A second call with the same `name` resumes the run, or
+    returns its result.
+
+    The settings are seed, concurrency, timeout, rounds, train_ratio, demos, reasoning,
+    max_length, reply_tokens, dask and workers.
+    """
+
+    def assemble() -> Experiment:
+        chosen = settings_from(settings)
+        loaded = as_cases(cases, program)
+        scorecard, task = as_scorecard(evaluators, loaded)
+        made = as_program(
+            program, loaded, scorecard, task, freeze=freeze, reasoning=chosen.reasoning
+        )
+        roles = cast_roles(made, scorecard, chosen, model=model, rewriter=rewriter)
+        limit, search = checked_budget(budget), strategy_from(strategy)
+        return Experiment(made, loaded, scorecard, roles, limit, search, chosen, task)
+
+    experiment = await asyncio.to_thread(assemble)
+    with await asyncio.to_thread(Store) as store:
+        record, fresh = await store.do(_find_or_create, store, experiment, name)
+        if record.result is not None:
+            target = experiment.roles.models.get("target")
+            return Result(record.result, experiment.program, target)
+        return await start(store, record, experiment, [_Caller(progress)], fresh=fresh)
+
+
+async def aresume(
+    name: str,
+    *,
+    budget: Budget | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> Result:
+    """Start or finish a stored run. A `budget` replaces its own, and counts what it has spent."""
+    with await asyncio.to_thread(Store) as store:
+        record = await store.do(Runs(store).get, name)
+        if record.result is not None:
+            return result_of(record)
+        experiment = await store.do(lambda: reopen(store, record, budget=checked_budget(budget)))
+        return await start(store, record, experiment, [_Caller(progress)])
+
+
+optimize = synchronous(aoptimize)
+resume = synchronous(aresume)
+
+
+def load_result(name: str) -> Result:
+    """The result of a finished run."""
+    with Store(read_only=True) as store:
+        return result_of(Runs(store).get(name))
+
+
+def settings_from(options: dict[str, Any]) -> Settings:
+    known = Settings.__dataclass_fields__
+    if unknown := options.keys() - known.keys():
+        raise InputError(f"There is no setting '{min(unknown)}'. They are {', '.join(known)}.")
+    return Settings(**options)
+
+
+def checked_budget(budget: Any) -> Budget | None:
+    if budget is None or isinstance(budget, Budget):
+        return budget
+    raise InputError(f"The budget is {budget!r}; write it like burnish.Budget(calls=600).")
+
+
+def _find_or_create(
+    store: Store, experiment: Experiment, name: str | None
+) -> tuple[RunRecord, bool]:
+    if name is not None and (record := Runs(store).find(name)):
+        experiment.check_unchanged(name, record.spec)
+        return record, False
+    plan = make_plan(experiment)
+    for warning in (*getattr(experiment.cases, "notes", ()), *plan.warnings):
+        logger.warning(warning)
+    return create(store, experiment, plan, name), True

@@ -1,0 +1,139 @@
+"""What the user sees of a run: the plan, the progress and the result."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+
+from burnish.cli.console import err, out, plain, print_diff, print_json
+from burnish.models import describe_model
+from burnish.runs.experiment import Experiment
+from burnish.runs.plan import Plan, working_budget
+from burnish.runs.result import VERDICTS, Result, describe_spend
+from burnish.runs.run import Observer, Progress
+
+_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_FRAMES = 0.1
+_DEMOS_SHOWN = 8
+_COLOURS = {"improved": "bold green", "no_reliable_gain": "bold yellow", "untested": "bold yellow"}
+
+
+def show_plan(experiment: Experiment, plan: Plan) -> None:
+    data, sizes = experiment.data, plan.to_dict()["cases"]
+    evaluators = ", ".join(evaluator.name for evaluator in experiment.scorecard.evaluators)
+    caps = ", ".join(_amount(*cap) for cap in working_budget(experiment).caps.items())
+    estimate = ", ".join(_amount(name, n) for name, n in plan.estimate.items() if n)
+    lines = {
+        "Cases": f"{len(experiment.cases):,}: " + ", ".join(f"{n:,} {s}" for s, n in sizes.items()),
+        "Columns": "inputs" in data and f"{', '.join(data['inputs'])} -> {data['expected']}",
+        "Task": f"{experiment.task or 'not inferred'}, scored by {evaluators}",
+        "Models": _models(experiment),
+        "Search": f"{experiment.strategy.name}, seed {experiment.settings.seed}",
+        "Budget": f"{caps}; about {plan.test_calls:,} calls are set aside for the final test",
+        "Estimate": estimate and f"about {estimate}, if the whole budget is used",
+    }
+    for heading, text in lines.items():
+        if text:
+            err.print(plain(f"{heading:9}", "bold") + plain(text))
+    for note in (*getattr(experiment.cases, "notes", ()), *plan.warnings):
+        warn(note)
+
+
+def warn(text: str) -> None:
+    err.print(plain(f"Note: {text}", "yellow"))
+
+
+def _amount(name: str, amount: float) -> str:
+    if name == "cost":
+        return f"${amount:g}"
+    return f"{amount:,.0f} {name}" if amount == int(amount) else f"{amount:g} {name}"
+
+
+def _models(experiment: Experiment) -> str:
+    described = {role: describe_model(model) for role, model in experiment.roles.models.items()}
+    if not experiment.scorecard.calls_per_case:
+        described.pop("judge", None)
+    parts = [] if "target" in described else ["the app's own"]
+    for role, model in described.items():
+        same = role != "target" and model["name"] == described.get("target", {}).get("name")
+        where = f" at {model['base_url']}" if "base_url" in model else ""
+        parts.append(f"{role} the same" if same else f"{role} {model['name']}{where}")
+    return "; ".join(parts)
+
+
+class Bar(Observer):
+    """A progress bar on a terminal; elsewhere a line now and then."""
+
+    def __init__(self, bar: bars.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("starting", total=1.0, figures="")
+        self._shown = time.monotonic()
+        self._stage = ""
+
+    def noted(self, text: str) -> None:
+        warn(text)
+
+    def progressed(self, progress: Progress) -> None:
+        stage = f"round {progress.round}" if progress.stage == "search" else progress.stage
+        best = "" if progress.score is None else f"best {progress.score:.2f} (n={progress.cases}), "
+        self.show(stage, progress.fraction, best + describe_spend(progress.spent))
+
+    def show(self, stage: str, fraction: float, figures: str) -> None:
+        pause = _SECONDS_BETWEEN_FRAMES if err.is_terminal else _SECONDS_BETWEEN_LINES
+        if time.monotonic() - self._shown < pause and (stage == self._stage or not err.is_terminal):
+            return
+        self._shown, self._stage = time.monotonic(), stage
+        if err.is_terminal:
+            self._bar.update(self._task, description=stage, completed=fraction, figures=figures)
+        else:
+            err.print(plain(f"[{fraction:4.0%}] {stage}: {figures}"))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Bar]:
+    columns = (
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=16),
+        bars.TextColumn("{task.fields[figures]}", markup=False),
+    )
+    hidden = not err.is_terminal
+    with bars.Progress(*columns, console=err, transient=True, disable=hidden) as bar:
+        yield Bar(bar)
+
+
+def show_result(result: Result, *, as_json: bool = False, whole: bool = False) -> None:
+    """Unless `whole`, a long list of demos is cut short."""
+    if as_json:
+        print_json(result.to_dict())
+        return
+    headline = plain(f"{result.name}: {result.verdict}.", _COLOURS[result.verdict])
+    out.print()
+    out.print(headline, plain(VERDICTS[result.verdict]))
+    for line in (*result.figures(), *result.notes):
+        out.print(plain(line))
+    for name, diff in result.diffs.items():
+        out.print(plain(f"\nPrompt '{name}':", "bold"))
+        print_diff(diff if whole else _shortened(diff, result.name))
+    out.print(plain("\nNext:", "bold"))
+    for command, purpose in _next_steps(result):
+        out.print(plain(f"  {command}") + plain(f"  # {purpose}", "dim"))
+
+
+def _shortened(diff: str, name: str) -> str:
+    lines = diff.splitlines()
+    demos = [place for place, line in enumerate(lines) if line[1:].startswith("[demo] ")]
+    if len(demos) <= _DEMOS_SHOWN + 1:
+        return diff
+    rest = f" ... and {len(demos) - _DEMOS_SHOWN} more demos; `burnish show {name}` lists them"
+    return "\n".join([*lines[: demos[_DEMOS_SHOWN]], rest])
+
+
+def _next_steps(result: Result) -> list[tuple[str, str]]:
+    name = shlex.quote(result.name)
+    report = (f"burnish report {name}", "see every case, in one HTML file")
+    if result.verdict == "improved":
+        return [report, (f"burnish export {name} --out prompts.json", "keep the winner")]
+    return [report, (f"burnish continue {name} --max-calls {2 * result.spent.calls}", "search on")]

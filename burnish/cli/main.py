@@ -1,0 +1,92 @@
+"""The `burnish` command."""
+
+import sys
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Annotated
+
+import typer
+
+from burnish import __version__
+from burnish.cli.console import err, out, plain
+from burnish.errors import BurnishError, InputError
+
+_COMMANDS = {
+    "Improve": {
+        "optimize": "optimize:optimize",
+        "evaluate": "evaluate:evaluate",
+        "resume": "optimize:resume",
+        "chat": "chat:chat",
+        "demo": "demo:demo",
+    },
+    "Look": {
+        "cases": "cases:cases",
+        "inspect": "inspect:inspect",
+        "runs": "runs:runs",
+        "show": "runs:show",
+        "iterations": "iterations:iterations",
+        "report": "report:report",
+        "ui": "report:ui",
+    },
+    "Experiments": {
+        "init": "experiments:init",
+        "create": "experiments:create",
+        "review": "experiments:review",
+        "start": "experiments:start",
+        "duplicate": "experiments:duplicate",
+        "continue": "experiments:continue_",
+        "delete": "experiments:delete",
+        "datasets": "datasets:datasets",
+    },
+    "Ship": {
+        "export": "shipping:export",
+        "deploy": "shipping:deploy",
+        "deployments": "shipping:deployments",
+        "rollback": "shipping:rollback",
+        "undeploy": "shipping:undeploy",
+        "push": "shipping:push",
+    },
+}
+
+app = typer.Typer(
+    help="Better prompts for LangChain and LangGraph apps, with honest proof and a hard budget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # Typer's tracebacks can show local values, keys among them.
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        out.print(f"burnish {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
+
+
+for _panel, _commands in _COMMANDS.items():
+    for _name, _target in _commands.items():
+        if not find_spec(f"burnish.cli.{_target.partition(':')[0]}"):
+            continue
+        _command = resolve_name(f"burnish.cli.{_target}")
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name, rich_help_panel=_panel)
+        else:
+            app.command(_name, rich_help_panel=_panel)(_command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 if the run failed, 2 for bad input and 130 if interrupted."""
+    try:
+        app(arguments, prog_name="burnish")
+    except BurnishError as error:
+        err.print(plain("Error:", "bold red"), plain(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

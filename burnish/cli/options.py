@@ -1,0 +1,167 @@
+"""The flags that commands share, in groups."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from burnish.cli.cases import Columns, Encoding, HeaderRow, Separator, Sheet
+from burnish.cli.groups import option
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, TSV, JSON, JSONL or xlsx file.")]
+RunName = Annotated[str, typer.Argument(metavar="NAME", help="A run, as `burnish runs` lists it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+_scoring = partial(option, "Cases and scoring")
+_program = partial(option, "Program")
+_models = partial(option, "Models")
+_budget = partial(option, "Budget")
+_search = partial(option, "Search")
+_evolution = partial(option, "Individuals and evolution")
+
+Model = Annotated[str | None, _models("--model", "M", "PROVIDER:NAME, or local.")]
+BaseUrl = Annotated[str | None, _models("--base-url", "URL", "An OpenAI-compatible server.")]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    inputs: Annotated[
+        list[str] | None, _scoring("--input", "COLUMN", "An input column; repeat for several.")
+    ] = None
+    expected: Annotated[
+        str | None, _scoring("--expected", "COLUMN", "The column of expected outputs, or none.")
+    ] = None
+    encoding: Encoding = None
+    separator: Separator = None
+    header_row: HeaderRow = None
+    columns: Columns = None
+    sheet: Sheet = None
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    task: Annotated[
+        str | None, _scoring("--task", "TASK", "classification, generation, extraction or number.")
+    ] = None
+    schema: Annotated[Path | None, _scoring("--schema", "FILE", "Extraction's JSON Schema.")] = None
+    evaluators: Annotated[
+        list[str] | None,
+        _scoring("--evaluator", "KIND", "A kind such as exact, or MODULE:FUNCTION; repeatable."),
+    ] = None
+    judges: Annotated[
+        list[str] | None, _scoring("--judge", "QUESTION", "What a judge asks of each answer.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class ProgramOptions:
+    prompt: Annotated[
+        str | None, _program("--prompt", "TEXT", "The prompt, or @FILE. It may use {column}.")
+    ] = None
+    app: Annotated[
+        str | None, _program("--app", "MODULE:ATTR", "A Runnable or a compiled graph.")
+    ] = None
+    output: Annotated[
+        str | None, _program("--output", "KEY", "The app's answer; by default its last message.")
+    ] = None
+    reasoning: Annotated[
+        bool, _program("--reasoning", None, "Reason first; only the answer is scored.")
+    ] = False
+    individual: Annotated[
+        bool, _evolution("--individual", None, "Answer with an actor, a critic and a synthesis.")
+    ] = False
+    actor_model: Annotated[str | None, _evolution("--actor-model", "M", "The actor's.")] = None
+    critic_model: Annotated[str | None, _evolution("--critic-model", "M", "The critic's.")] = None
+    synthesis_model: Annotated[
+        str | None, _evolution("--synthesis-model", "M", "The synthesis's.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    base_url: BaseUrl = None
+    timeout: Annotated[
+        float | None, _models("--timeout", "SECONDS", "For one call; 180 unless set.")
+    ] = None
+    concurrency: Annotated[
+        int | None, _models("--concurrency", "N", "Calls in flight, in all roles; 8 unless set.")
+    ] = None
+    dask: Annotated[
+        str | None, _models("--dask", "ADDRESS", "Run rollouts on this Dask cluster.")
+    ] = None
+    workers: Annotated[
+        int | None, _models("--workers", "N", "Run rollouts in so many local processes.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class ModelOptions(CallOptions):
+    model: Model = None
+    reply_tokens: Annotated[
+        int | None, _models("--reply-tokens", "N", "The longest reply that the model may give.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class RewriterOptions:
+    rewriter: Annotated[
+        str | None, _models("--rewriter", "M", "Writes new prompts; by default the model.")
+    ] = None
+    rewriter_base_url: Annotated[
+        str | None, _models("--rewriter-base-url", "URL", "Its server, if not at --base-url.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    max_calls: Annotated[int | None, _budget("--max-calls", "N", "Never passed.")] = None
+    max_tokens: Annotated[int | None, _budget("--max-tokens", "N", "In and out, in all.")] = None
+    max_cost: Annotated[float | None, _budget("--max-cost", "DOLLARS", "In US dollars.")] = None
+    max_minutes: Annotated[float | None, _budget("--max-minutes", "N", "Running time.")] = None
+    prices: Annotated[
+        list[str] | None,
+        _budget("--price", "[MODEL=]IN,OUT", "Dollars per million tokens, where not known."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    strategy: Annotated[
+        str, _search("--strategy", "NAME", "auto (the default), reflect, demos, ga or de.")
+    ] = "auto"
+    seed: Annotated[int, _search("--seed", "N", "Fixes the split and every draw.")] = 0
+    rounds: Annotated[int | None, _search("--rounds", "N", "A cap on rounds.")] = None
+    train_ratio: Annotated[
+        str | None, _search("--train-ratio", "R", "0.1 to 0.95, or none; 0.55 unless set.")
+    ] = None
+    demos: Annotated[int | None, _search("--demos", "N", "The most demos in a prompt.")] = None
+    max_length: Annotated[
+        int | None, _search("--max-length", "N", "The most characters in a rewrite.")
+    ] = None
+    freeze: Annotated[
+        list[str] | None,
+        _search("--freeze", "TEXT", "A passage of the prompt, or an app's prompt, to keep."),
+    ] = None
+    only: Annotated[
+        list[str] | None, _search("--only", "NAME", "Rewrite only these prompts of an app.")
+    ] = None
+    population: Annotated[int | None, _evolution("--population", "N", "For ga and de.")] = None
+    generations: Annotated[int | None, _evolution("--generations", "N", "For ga and de.")] = None
+    selection: Annotated[
+        str | None, _evolution("--selection", "KIND", "roulette (the default) or tournament.")
+    ] = None
+    full_scoring: Annotated[
+        bool, _evolution("--full-scoring", None, "Score every child on every case; no racing.")
+    ] = False
+    seeds: Annotated[
+        list[str] | None,
+        _evolution("--seed-prompt", "[NAME=]TEXT", "Add your own to the first population."),
+    ] = None
+    test_all: Annotated[
+        bool, _evolution("--test-all", None, "Score the whole last population on the test cases.")
+    ] = False
+    compare_with: Annotated[
+        str | None, _evolution("--compare-with", "M", "A strong model to ask once, beside it.")
+    ] = None

@@ -1,0 +1,50 @@
+"""Running an experiment in a terminal."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+
+from burnish.api.lifecycle import create, start
+from burnish.api.sync import run_sync
+from burnish.cli.console import err, plain, print_json
+from burnish.cli.display import progress_bar, show_plan, show_result
+from burnish.runs.experiment import Experiment
+from burnish.runs.plan import Plan
+from burnish.store import Store
+from burnish.store.runs import RunRecord
+
+
+def launch(
+    experiment: Experiment,
+    plan: Plan,
+    name: str | None,
+    stem: str,
+    *,
+    dry_run: bool = False,
+    as_json: bool = False,
+) -> None:
+    """Review, create and start."""
+    show_plan(experiment, plan)
+    if dry_run:
+        err.print("Dry run: nothing was sent or stored.")
+        if as_json:
+            print_json(plan.to_dict())
+        return
+    with Store() as store:
+        record = create(store, experiment, plan, name, stem)
+        err.print(plain(f"{'Run':9}", "bold") + plain(record.name))
+        run_to_end(store, record, experiment, as_json=as_json, fresh=True)
+
+
+def run_to_end(
+    store: Store, record: RunRecord, experiment: Experiment, *, as_json: bool, fresh: bool = False
+) -> None:
+    try:
+        # Whatever a user's app prints must not end up in the JSON.
+        with redirect_stdout(sys.stderr), progress_bar() as bar:
+            result = run_sync(start(store, record, experiment, [bar], fresh=fresh))
+    except KeyboardInterrupt:
+        command = f"burnish resume {shlex.quote(record.name)}"
+        err.print(plain(f"Interrupted. Nothing paid for is lost: `{command}` goes on from here."))
+        raise
+    show_result(result, as_json=as_json)

@@ -1,0 +1,94 @@
+"""Why a run came out as it did, and what to try."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from burnish.core import Candidate
+from burnish.runs.plan import seen_before
+from burnish.runs.result import TestScores
+from burnish.runs.run import Run
+
+_ENOUGH_TEST_CASES = 50
+_REMEDIES = {
+    "cut off": "use a --rewriter with room for a longer reply",
+    "too long": "raise --max-length",
+}
+
+
+def advise(run: Run, winner: Candidate, verdict: str, test: TestScores | None) -> list[str]:
+    notes = [*_caveats(run), *_faults(run), *_bad_replies(run, winner)]
+    if verdict == "untested":
+        notes.append(_why_untested(run))
+    if verdict != "improved":
+        notes += [*_why_no_gain(run, winner, test), *_rejections(run)]
+    return notes
+
+
+def _caveats(run: Run) -> Iterator[str]:
+    if run.experiment.parent:
+        yield seen_before(run.experiment.parent)
+    if run.history.latest("drafted"):
+        yield "The starting prompt was drafted from the data, so the gain is against that draft."
+
+
+def _faults(run: Run) -> Iterator[str]:
+    if faults := run.runner.meter.faults:
+        counts = ", ".join(f"{count} {kind}" for kind, count in faults.most_common())
+        yield f"Failed requests: {counts}. A provider's fault is never scored as a wrong answer."
+    if unscored := run.runner.unscored:
+        reason = unscored.most_common(1)[0][0]
+        yield f"{unscored.total()} rollouts were left unscored. The commonest reason: {reason}"
+
+
+def _bad_replies(run: Run, winner: Candidate) -> Iterator[str]:
+    both = {"starting prompt": run.search.baseline, "winner": winner}
+    for name, candidate in list(both.items())[: 1 + (winner.id != run.search.baseline.id)]:
+        rollouts = [outcome.rollout for outcome in run.history.outcomes(candidate).values()]
+        cut = sum(any(call.reply.cut_off for call in each.calls) for each in rollouts)
+        if cut > len(rollouts) / 10:
+            yield (
+                f"The {name}'s reply was cut off on {cut} of {len(rollouts)} cases. "
+                "If the answer comes late in the reply, raise --reply-tokens."
+            )
+        errors = Counter(each.error for each in rollouts if each.error)
+        if errors.total() > len(rollouts) / 10:
+            yield (
+                f"The {name} gave no answer on {errors.total()} of {len(rollouts)} cases. "
+                f"The commonest reason: {errors.most_common(1)[0][0]}"
+            )
+
+
+def _why_untested(run: Run) -> str:
+    if not run.splits["test"]:
+        return "No cases were held out for a test. For proof, add cases or set --train-ratio."
+    return (
+        f"Fewer than half of the {len(run.test_cases)} test cases could be scored. "
+        f"Score the winner on new cases: burnish evaluate DATA --run {run.record.name}"
+    )
+
+
+def _why_no_gain(run: Run, winner: Candidate, test: TestScores | None) -> Iterator[str]:
+    tried = len(run.search.candidates) - 1
+    if test and test.baseline >= 0.95:
+        yield "The starting prompt leaves little to gain on these cases. Add harder ones."
+    elif winner.id == run.search.baseline.id:
+        yield (
+            f"None of the {tried} candidates beat the starting prompt on validation, so it stays. "
+            "Try a stronger --rewriter or a larger budget."
+        )
+    elif test and test.best > test.baseline:
+        few = "too few to prove" if test.cases < _ENOUGH_TEST_CASES else "not enough to prove"
+        bound = "a larger budget" if len(run.experiment.cases) > 6 * test.cases else "more cases"
+        yield f"The winner is ahead, but {test.cases} test cases are {few} it. Try {bound}."
+    elif test:
+        yield (
+            "The winner led on validation but not on the test, so its lead may have been luck. "
+            "Keep the starting prompt, or try more cases and a stronger --rewriter."
+        )
+
+
+def _rejections(run: Run) -> Iterator[str]:
+    if kinds := Counter(event["why"] for event in run.history.events("rejected")):
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        remedy = _REMEDIES.get(kinds.most_common(1)[0][0], "use a stronger --rewriter")
+        yield f"The guard rejected {kinds.total()} rewrites ({counts}); {remedy}."

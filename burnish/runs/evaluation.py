@@ -1,0 +1,120 @@
+"""Scoring every case once, with no search."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+from burnish.core import Budget, Case, Outcome, Prompt, Spend, digest
+from burnish.core.settings import Settings
+from burnish.errors import InputError
+from burnish.evals.scorecard import Scorecard
+from burnish.programs.base import Program
+from burnish.rollouts.runner import Runner
+from burnish.runs.experiment import cases_digest
+from burnish.runs.machinery import make_room_to_think, open_runner
+from burnish.runs.result import describe_spend
+from burnish.runs.roles import Roles
+from burnish.store import Store
+from burnish.store.calls import Calls
+from burnish.store.runs import RunRecord, Runs
+
+_TRIAL_CASES = 4
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One case's output and score, which is None where it is unscored."""
+
+    case: Case
+    output: Any
+    score: float | None
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`cases` is in the order given. `score` is None if no case could be scored."""
+
+    score: float | None
+    metrics: Mapping[str, Any] = field(repr=False)
+    cases: Sequence[Prediction] = field(repr=False)
+    spent: Spend
+
+    def to_dict(self) -> dict[str, Any]:
+        cases = [{"output": c.output, "score": c.score, "feedback": c.feedback} for c in self.cases]
+        spent = asdict(self.spent)
+        return {"score": self.score, "metrics": dict(self.metrics), "cases": cases, "spent": spent}
+
+    def __str__(self) -> str:
+        missed = [case.feedback for case in self.cases if case.score is None]
+        score = "none" if self.score is None else f"{self.score:.3f}"
+        lines = [f"Score: {score} on {len(self.cases) - len(missed):,} cases."]
+        if missed:
+            lines.append(f"{len(missed):,} cases are unscored. The first: {missed[0]}")
+        return "\n".join([*lines, f"Spent: {describe_spend(self.spent)}."])
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What to evaluate, on what."""
+
+    program: Program
+    prompts: Mapping[str, Prompt]
+    cases: Sequence[Case]
+    scorecard: Scorecard
+    roles: Roles
+    budget: Budget | None
+    settings: Settings
+
+    async def run(self, store: Store, done: Callable[[Spend], None] | None = None) -> Evaluation:
+        """Answers are kept until every case is scored, so the same command again takes them up.
+
+        They are dropped after that, since a later evaluation must ask the model afresh.
+        """
+        self.program.check(self.cases)
+        if any(not prompt.text.strip() for prompt in self.prompts.values()):
+            raise InputError("The prompt is empty; give its text.")
+        runs = Runs(store)
+        record = await store.do(self._record, runs)
+        claim = runs.claim(record)
+        await store.do(claim.__enter__)
+        try:
+            evaluation = await self._score(Calls(store, record.id), done)
+            if not any(case.score is None for case in evaluation.cases) or not self.budget:
+                await store.do(runs.delete, record)
+            return evaluation
+        finally:
+            await store.do(claim.__exit__, None, None, None)
+
+    def _record(self, runs: Runs) -> RunRecord:
+        content = digest(self.prompts, cases_digest(self.cases), self.roles.spec())
+        with runs.store.transaction():
+            name = f"evaluation-{content}"
+            if (record := runs.find(name)) and not runs.is_claimed(record.id):
+                return record
+            return runs.create(f"{name}-{uuid.uuid4().hex}" if record else name, {}, {}, "evaluate")
+
+    async def _score(self, calls: Calls, done: Callable[[Spend], None] | None) -> Evaluation:
+        parts = (self.program, self.scorecard, self.roles, self.budget or Budget(), self.settings)
+        async with open_runner(calls, (), *parts, Spend(cost=0.0)) as runner:
+            outcomes = await self._outcomes(runner, done)
+            spent = runner.meter.ledger.spent
+        grades = [outcome.grade for outcome in outcomes]
+        predictions = [
+            Prediction(each.rollout.case, each.rollout.output, grade.value, grade.feedback)
+            for each, grade in zip(outcomes, grades, strict=True)
+        ]
+        score, metrics = self.scorecard.aggregate(grades), self.scorecard.metrics(grades)
+        return Evaluation(score, metrics, predictions, spent)
+
+    async def _outcomes(
+        self, runner: Runner, done: Callable[[Spend], None] | None
+    ) -> list[Outcome]:
+        if "target" in self.roles.capped:
+            trial = self.cases[: max(_TRIAL_CASES, runner.meter.slots.size)]
+            await make_room_to_think(runner, self.roles, self.prompts, trial)
+        if done:
+            runner.on_outcome = lambda: done(runner.meter.ledger.spent)
+        return await runner.run_work(partial(runner.execute, self.prompts), self.cases)

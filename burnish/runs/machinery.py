@@ -1,0 +1,74 @@
+"""Putting together what runs rollouts, for an optimization or an evaluation."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pkgutil import resolve_name
+
+from burnish.core import Budget, Case, Prompt, Spend
+from burnish.core.settings import Settings
+from burnish.errors import RunError
+from burnish.evals.scorecard import Scorecard
+from burnish.programs.base import Program
+from burnish.rollouts.endpoints import Endpoints
+from burnish.rollouts.ledger import Ledger
+from burnish.rollouts.meter import Meter
+from burnish.rollouts.runner import Runner
+from burnish.runs.plan import CALLS_WITHOUT_A_BUDGET, default_concurrency
+from burnish.runs.roles import Roles
+from burnish.store.calls import Calls
+from burnish.store.history import History
+
+
+@asynccontextmanager
+async def open_runner(
+    calls: Calls,
+    cases: Iterable[Case],
+    program: Program,
+    scorecard: Scorecard,
+    roles: Roles,
+    budget: Budget | None,
+    settings: Settings,
+    spent: Spend,
+) -> AsyncIterator[Runner]:
+    store = calls.store
+    async with AsyncExitStack() as stack:
+        endpoints = Endpoints(roles.models, budget)
+        stack.push_async_callback(endpoints.close)
+        for role in roles.models:
+            await endpoints.get(role=role)  # Any download comes before the clock starts.
+        execute = program.run
+        if settings.dask or settings.workers:
+            cluster = await asyncio.to_thread(resolve_name, "burnish.cluster:remote_executor")
+            execute = await stack.enter_async_context(cluster(program, settings))
+        history = await store.do(History, store, calls.run, cases)
+        targets = [roles.models["target"]] if "target" in roles.models else []
+        size = settings.concurrency or default_concurrency([*targets, *program.models])
+        ledger = Ledger(budget or Budget(calls=CALLS_WITHOUT_A_BUDGET), spent)
+        meter = Meter(calls, ledger, await store.do(calls.answered_keys), size, settings.timeout)
+        try:
+            yield Runner(execute, scorecard, meter, endpoints, history, program.calls_per_case)
+        except Exception as error:
+            meter.halted = meter.halted or RunError("The run has stopped.")
+            await meter.drain()
+            raise _unwrapped(error)  # noqa: B904
+
+
+def _unwrapped(error: Exception) -> Exception:
+    """A strategy's task group wraps the error that stopped the run."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+async def make_room_to_think(
+    runner: Runner, roles: Roles, prompts: Mapping[str, Prompt], cases: Sequence[Case]
+) -> bool:
+    """Try a few cases, and raise burnish's own reply caps if thinking alone used them up."""
+    outcomes = await runner.run_work(partial(runner.execute, prompts), cases)
+    replies = [call.reply for outcome in outcomes for call in outcome.rollout.calls]
+    starved = "target" in roles.capped and any(r.cut_off and not r.text.strip() for r in replies)
+    if starved:
+        runner.endpoints.roles |= roles.with_room_to_think()
+    return starved

@@ -1,0 +1,148 @@
+"""Fitting the split to the budget, and the estimate that is shown before the first call."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from burnish.core import Budget, Case, as_text
+from burnish.data import audit, split_cases
+from burnish.errors import InputError
+from burnish.models import describe_model, is_local
+from burnish.rollouts.endpoints import CHARACTERS_PER_TOKEN, checked_tariff
+from burnish.runs.experiment import Experiment
+
+CALLS_WITHOUT_A_BUDGET = 600
+FEWEST_TEST_CASES = 10
+_FEWEST_VALIDATION_CASES = 8
+_GROWTH_TOKENS = 150  # About what rules or demos add to a call, over a whole run.
+_FLAGS = {"calls": "--max-calls", "tokens": "--max-tokens", "cost": "--max-cost"}
+
+Splits = Mapping[str, Sequence[Case]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`estimate` gives calls, tokens and cost for the whole run, each None where unknown."""
+
+    splits: Splits
+    test_calls: int
+    estimate: Mapping[str, float | None]
+    warnings: Sequence[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "cases": {split: len(cases) for split, cases in self.splits.items()},
+            "test_calls": self.test_calls,
+            "estimate": dict(self.estimate),
+            "warnings": list(self.warnings),
+        }
+
+
+def working_budget(experiment: Experiment) -> Budget:
+    return experiment.budget or Budget(calls=CALLS_WITHOUT_A_BUDGET)
+
+
+def tests_per_case(experiment: Experiment) -> int:
+    """The baseline, the winner, and whatever is scored beside them."""
+    return 2 + experiment.strategy.extra_tests() + len(experiment.program.references())
+
+
+def affordable_test(experiment: Experiment, rollouts: float) -> int:
+    """The test takes up to 30% of a small budget, and nearer 10% of a large one."""
+    share = min(0.3 * rollouts, 60 + 0.1 * rollouts)
+    return max(FEWEST_TEST_CASES, int(share / tests_per_case(experiment)))
+
+
+def fewest_rollouts(experiment: Experiment, test_cases: int) -> int:
+    tested = min(test_cases, FEWEST_TEST_CASES) * tests_per_case(experiment)
+    return experiment.strategy.minimum_rollouts() + tested
+
+
+def make_plan(experiment: Experiment, splits: Splits | None = None) -> Plan:
+    """Spends nothing. Raises InputError for a run that could not be useful."""
+    experiment.program.check(experiment.cases)
+    per_call = _per_call(experiment)
+    caps = working_budget(experiment).caps
+    room = {name: caps[name] / unit for name, unit in per_call.items() if unit and name in caps}
+    calls = min(room.values(), default=None)
+    per_rollout = experiment.program.calls_per_case + experiment.scorecard.calls_per_case
+    splits = splits or _split(experiment, calls and calls / per_rollout)
+    needed = math.ceil(fewest_rollouts(experiment, len(splits["test"])) * per_rollout)
+    if calls is not None and calls < needed:
+        name = min(room, key=room.__getitem__)
+        raise too_small(name, caps[name], needed * (per_call[name] or 0))
+    estimate = {
+        name: None if calls is None or unit is None else round(calls * unit, _digits(name))
+        for name, unit in per_call.items()
+    }
+    test_calls = math.ceil(len(splits["test"]) * tests_per_case(experiment) * per_rollout)
+    return Plan(splits, test_calls, estimate, _warnings(experiment))
+
+
+def too_small(name: str, cap: float, needed: float) -> InputError:
+    figure = math.ceil(needed * 1e4) / 1e4 if name == "cost" else math.ceil(needed)
+    return InputError(
+        f"A cap on {name} of {cap:g} is too small for a search and a final test. "
+        f"The least that would do is {_FLAGS[name]} {figure}; ten times that is a fair start."
+    )
+
+
+def _digits(name: str) -> int | None:
+    return 4 if name == "cost" else None
+
+
+def _per_call(experiment: Experiment) -> dict[str, float | None]:
+    """What one call takes of each cap, guessed from the lengths of the prompt and the cases."""
+    budget = experiment.budget
+    if budget is not None and not budget.caps:
+        raise InputError("The budget has no cap; give calls, tokens, cost or minutes.")
+    judges = [each.model for each in experiment.scorecard.evaluators if each.model is not None]
+    models = [*experiment.roles.models.values(), *experiment.program.models, *judges]
+    tariffs = [checked_tariff(describe_model(model), budget) for model in models]
+    sample = experiment.cases[:500]
+    prompts = [len(prompt.text) for prompt in experiment.program.prompts.values()] or [0]
+    sent = (fmean(prompts) + fmean(len(case.text) for case in sample)) / CHARACTERS_PER_TOKEN
+    sent += _GROWTH_TOKENS
+    received = fmean(len(as_text(case.expected)) for case in sample) / CHARACTERS_PER_TOKEN + 1
+    tariff = tariffs[0] if tariffs and all(tariffs) else None
+    cost = tariff(int(sent), int(received)) if tariff else None
+    return {"calls": 1, "tokens": sent + received, "cost": cost}
+
+
+def _split(experiment: Experiment, rollouts: float | None) -> Splits:
+    settings = experiment.settings
+    split = split_cases(
+        experiment.cases,
+        seed=settings.seed,
+        train_ratio=settings.train_ratio,
+        max_validation=max(_FEWEST_VALIDATION_CASES, int(rollouts / 4)) if rollouts else None,
+        max_test=affordable_test(experiment, rollouts) if rollouts else None,
+    )
+    if not split.train or not split.validation:
+        raise InputError(
+            f"{len(experiment.cases)} cases are too few to split into train, validation and test. "
+            "Add cases, or use them all with --train-ratio none, which gives no proof."
+        )
+    return {"train": split.train, "validation": split.validation, "test": split.test}
+
+
+def _warnings(experiment: Experiment) -> list[str]:
+    warnings = [*audit(experiment.cases, experiment.task or "generation")]
+    warnings += [*experiment.scorecard.warnings, *experiment.program.warnings]
+    if experiment.parent:
+        warnings.append(seen_before(experiment.parent))
+    return warnings
+
+
+def seen_before(parent: str) -> str:
+    return (
+        f"This run continues '{parent}' on the same split, so its test set has been seen before. "
+        "Confirm a gain on new cases."
+    )
+
+
+def default_concurrency(models: Sequence[Any]) -> int:
+    """The embedded model answers one call at a time."""
+    return 1 if models and all(map(is_local, models)) else 8

@@ -1,0 +1,150 @@
+"""What a finished run gives back."""
+
+import html
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+
+from burnish.core import Prompt, Spend
+from burnish.core.prompt import prompts_to_dict
+from burnish.errors import InputError
+from burnish.models import chat_model
+from burnish.programs import program_from_spec
+from burnish.programs.base import Program
+from burnish.prompts.bundle import Bundle
+from burnish.store.runs import RunRecord
+
+VERDICTS = {
+    "improved": "The new prompt is better on held-out cases.",
+    "no_reliable_gain": "The test does not show that anything beats the starting prompt.",
+    "untested": "There is no held-out proof either way.",
+}
+
+
+@dataclass(frozen=True)
+class TestScores:
+    """Both scores on the same held-out cases, and a 95% interval for the gain."""
+
+    __test__ = False  # Or pytest would collect it from a user's imports.
+
+    cases: int
+    baseline: float
+    best: float
+    gain_interval: tuple[float, float]
+
+
+class Result:
+    """`prompts` are the winner's, whatever the verdict."""
+
+    def __init__(
+        self,
+        stored: Mapping[str, Any],
+        program: Program | None = None,
+        model: BaseChatModel | None = None,
+    ) -> None:
+        self._stored, self._program, self._model = stored, program, model
+        self.bundle = Bundle.from_dict(stored["bundle"])
+        self.name: str = stored["name"]
+        self.verdict: str = stored["verdict"]
+        self.prompts: Mapping[str, Prompt] = self.bundle.prompts
+        self.spent = Spend(**stored["spent"])
+        self.notes: list[str] = stored["notes"]
+        self.references: list[dict[str, Any]] = stored["references"]
+        test = stored["test"]
+        self.test: TestScores | None = test and TestScores(
+            **test | {"gain_interval": tuple(test["gain_interval"])}
+        )
+
+    @cached_property
+    def program(self) -> Runnable[Any, Any]:
+        """The winner as an ordinary Runnable, on the model that it was measured with."""
+        return runnable_from(self.bundle, self._program, self._model)
+
+    @property
+    def diffs(self) -> dict[str, str]:
+        """What changed, for each prompt that did."""
+        return self.bundle.diffs()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the prompts as a small JSON file, for `burnish.apply`."""
+        self.bundle.save(path)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "verdict": self.verdict,
+            "prompts": prompts_to_dict(self.prompts),
+            "test": self._stored["test"],
+            "spent": asdict(self.spent),
+            "models": dict(self.bundle.models),
+            "references": self.references,
+            "notes": self.notes,
+        }
+
+    def figures(self) -> list[str]:
+        lines = []
+        if test := self.test:
+            low, high = test.gain_interval
+            lines.append(
+                f"Test: {test.baseline:.3f} -> {test.best:.3f} on {test.cases} held-out cases; "
+                f"gain {test.best - test.baseline:+.3f}, 95% interval {low:+.3f} to {high:+.3f}."
+            )
+        lines += [
+            f"  {each['name']}: {each['score']:.3f} on {each['cases']} cases, "
+            f"{each['calls']:.3g} call{'s' * (each['calls'] != 1)} per answer"
+            for each in self.references
+        ]
+        return [*lines, f"Spent: {describe_spend(self.spent)}."]
+
+    def __str__(self) -> str:
+        headline = f"{self.name}: {self.verdict}. {VERDICTS[self.verdict]}"
+        return "\n".join([headline, *self.figures(), *self.notes])
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name!r}: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        headline, *rest = map(html.escape, str(self).splitlines())
+        diffs = (
+            f"<details open><summary>{html.escape(name)}</summary>"
+            f'<pre style="white-space:pre-wrap">{html.escape(diff)}</pre></details>'
+            for name, diff in self.diffs.items()
+        )
+        return f"<p><strong>{headline}</strong><br>{'<br>'.join(rest)}</p>{''.join(diffs)}"
+
+
+def result_of(record: RunRecord) -> Result:
+    if record.result is None:
+        raise InputError(
+            f"The run '{record.name}' has not finished (it is {record.status}); "
+            f"`burnish resume {record.name}` finishes it."
+        )
+    return Result(record.result)
+
+
+def restored_program(bundle: Bundle, program: Program | None = None) -> Program:
+    program = program or program_from_spec(bundle.program)
+    program.restore(bundle.original, bundle.program.get("bindings"))
+    return program
+
+
+def runnable_from(
+    bundle: Bundle, program: Program | None = None, model: Any = None
+) -> Runnable[Any, Any]:
+    model = bundle.models.get("target") if model is None else model
+    target = None if model is None else chat_model(model)
+    return restored_program(bundle, program).runnable(bundle.prompts, target)
+
+
+def describe_spend(spent: Spend) -> str:
+    parts = [f"{spent.calls:,} calls", f"{spent.tokens:,} tokens"]
+    if spent.cost:
+        parts.append(f"${spent.cost:.4f}" if spent.cost < 1 else f"${spent.cost:,.2f}")
+    seconds = spent.minutes * 60
+    parts.append(f"{seconds:.0f} s" if seconds < 90 else f"{spent.minutes:.1f} min")
+    return ", ".join(parts)
