@@ -1,0 +1,44 @@
+"""The episode graph, made for one model and one user."""
+
+from dataclasses import replace
+from typing import Any
+
+from langgraph.types import Checkpointer
+
+from burnish.core import Prompt
+from burnish.graphs.episode import EpisodeGraph, build_episode
+from burnish.lessons.blocking import TIMEOUT, ModelAsk
+from burnish.lessons.memory import Memory
+from burnish.lessons.reflection import as_reflection
+from burnish.lessons.user import SimulatedUser
+from burnish.models import chat_model
+from burnish.nodes.episode import NO_OWNER, Cast, Method, Steps
+
+
+def episode_graph(
+    model: Any,
+    user: SimulatedUser | None = None,
+    *,
+    memory: Memory | None = None,
+    owner: str = "",
+    method: Method = "rules",
+    reflector: Any = None,
+    reflection: Prompt | str | None = None,
+    checkpointer: Checkpointer = None,
+) -> EpisodeGraph:
+    """A graph that runs one episode per call, with no budget.
+
+    Without a `user` it interrupts to hear a person, which needs a `checkpointer`. Without a
+    `memory`, the rules come in and go out as "rules". `reflector` is another model to reflect with.
+    """
+    speaking = ModelAsk(chat_model(model, timeout=TIMEOUT))
+    thinking = ModelAsk(chat_model(reflector, timeout=TIMEOUT)) if reflector else speaking
+    cast = Cast(
+        lambda node: thinking if node == "reflect" else speaking,
+        user,
+        memory,
+        replace(NO_OWNER, text=owner),
+        as_reflection(reflection),
+        method,
+    )
+    return build_episode(Steps(cast), checkpointer)

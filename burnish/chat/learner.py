@@ -1,0 +1,164 @@
+"""Learning each user's instructions inside a live agent."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
+from langgraph.config import get_config
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
+
+from burnish.chat.background import Lanes, logged, logger
+from burnish.core import Prompt
+from burnish.errors import InputError
+from burnish.lessons.blocking import TIMEOUT, ModelAsk, offload, run_inline
+from burnish.lessons.episode import Episode, conversation
+from burnish.lessons.memory import Memory
+from burnish.lessons.reflection import as_reflection, reflect
+from burnish.lessons.rules import addendum, render
+from burnish.models import chat_model
+
+
+class Learner(AgentMiddleware[AgentState[Any], Any]):
+    """Middleware for `create_agent`; `learner.node` does the same in a hand-built graph.
+
+    `model` does the reflecting. The user is `user_id` in the run's context or `configurable`,
+    or the server's authenticated user, unless `user` reads it from the runtime in another way.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        assistant: str = "default",
+        user: Callable[[Runtime[Any]], object] | None = None,
+        reflection: Prompt | str | None = None,
+    ) -> None:
+        if user is not None and not callable(user):
+            raise InputError(
+                f"user={user!r} is not a function of the runtime. To name the user of one run, "
+                "pass context={'user_id': ...} when you invoke the agent."
+            )
+        self._ask = ModelAsk(chat_model(model, timeout=TIMEOUT))
+        self._assistant, self._user = assistant, user or _user_id
+        self._reflection = as_reflection(reflection)
+        self._lanes = Lanes()
+
+    def node(self, state: Any, runtime: Runtime[Any]) -> dict[str, str]:
+        """Sets "instructions" to the user's rules, to follow the app's own system prompt.
+
+        Put it before the node that calls the model. It reads the state's "messages".
+        """
+        messages = convert_to_messages(_field(state, "messages") or [])
+        instructions = self._instructions(messages, runtime, addendum)
+        # A tool loop may come through here again, and one turn is learned from once.
+        if messages and isinstance(messages[-1], HumanMessage):
+            self._observe(messages, runtime)
+        return {"instructions": instructions}
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for the reflections that are under way. False if the time ran out."""
+        return self._lanes.wait(timeout)
+
+    async def aflush(self, timeout: float | None = None) -> bool:
+        return await offload(self.flush, timeout)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return handler(self._instructed(request))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        return await handler(await offload(self._instructed, request))
+
+    def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        self._observe(state["messages"], runtime)
+
+    async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await offload(self._observe, state["messages"], runtime)
+
+    def _instructed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        owner = request.system_message or SystemMessage("")
+        text = self._instructions(
+            request.messages, request.runtime, addendum if owner.content else render
+        )
+        if not text:
+            return request
+        if isinstance(owner.content, str):
+            content: Any = f"{owner.content}\n\n{text}" if owner.content else text
+        else:
+            content = [*owner.content, {"type": "text", "text": text}]
+        return request.override(system_message=owner.model_copy(update={"content": content}))
+
+    def _instructions(
+        self, messages: Sequence[BaseMessage], runtime: Runtime[Any], write: Callable[..., str]
+    ) -> str:
+        with logged("read the user's rules"):
+            request = Episode(conversation(messages)).request
+            return write(self._memory(runtime).rules(), request=request)
+        return ""
+
+    def _observe(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> None:
+        with logged("learn from an episode"):
+            episode = _latest_exchange(messages)
+            if not any(episode.feedback()):
+                return
+            if self._lanes.full:
+                logger.warning("Reflection is too far behind, so an episode was dropped.")
+                return
+            memory, ticket = self._memory(runtime), f"pending-{secrets.token_hex(8)}"
+            memory.set_note(ticket, True)
+            self._lanes.submit(memory.id, partial(self._learn, memory, episode, ticket))
+
+    def _learn(self, memory: Memory, episode: Episode, ticket: str) -> None:
+        """Erasing a user takes the ticket too, so a late lesson cannot bring their data back."""
+        try:
+            rules, past = memory.rules(), memory.episodes()
+            lesson = run_inline(
+                reflect(episode, rules, self._ask, past=past, prompt=self._reflection)
+            )
+            if memory.note(ticket):
+                memory.record(episode, lesson)
+        finally:
+            memory.set_note(ticket, None)
+
+    def _memory(self, runtime: Runtime[Any]) -> Memory:
+        store: BaseStore | None = runtime.store
+        if store is None:
+            raise InputError("The graph has no store; pass store= to create_agent or compile.")
+        if (user := self._user(runtime)) is None:
+            raise InputError("The run names no user; pass context={'user_id': ...}.")
+        return Memory(store, user, assistant=self._assistant)
+
+
+def _field(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _user_id(runtime: Runtime[Any]) -> object:
+    # A client can write anything in the context, so who the server says it is comes first.
+    signed_in = _field(runtime.server_info, "user")
+    places = (
+        _field(signed_in, "identity") or None,
+        _field(runtime.context, "user_id"),
+        get_config().get("configurable", {}).get("user_id"),
+    )
+    return next((user for user in places if user is not None), None)
+
+
+def _latest_exchange(messages: Sequence[BaseMessage]) -> Episode:
+    """A live agent is never told that an episode is over, so each turn is learned as it comes."""
+    turns = conversation(messages)
+    last = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    request = Episode(turns[:last]).request
+    if not request:
+        return Episode(turns[last:])
+    replies = [turn for turn in turns[last - 1 : last] if turn["role"] == "assistant"]
+    return Episode([{"role": "user", "content": request}, *replies, *turns[last:]], since=1)

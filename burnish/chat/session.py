@@ -1,0 +1,116 @@
+"""A live chat: the episode graph, with the unfinished conversation kept in the store."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.sqlite import SqliteStore
+from langgraph.types import Command
+
+from burnish.core import Message, Reply
+from burnish.errors import RunError
+from burnish.graphs.episode import EpisodeGraph, build_episode
+from burnish.lessons.blocking import as_reply
+from burnish.lessons.memory import Memory
+from burnish.nodes.episode import Cast, Steps
+from burnish.prompts.reading import without_thinking
+
+_OPEN = "conversation"
+
+
+@contextmanager
+def open_memory(home: Path, name: str) -> Iterator[Memory]:
+    path = home / "chat.db"
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"Cannot make {home}: {error.strerror}. Set BURNISH_HOME.") from None
+    try:
+        connection = sqlite3.connect(path, 30, check_same_thread=False, isolation_level=None)
+        with closing(connection):
+            connection.execute("PRAGMA secure_delete = ON")
+            yield Memory(SqliteStore(connection), "terminal", assistant=name)
+    except sqlite3.Error as error:
+        raise RunError(
+            f"Cannot use {path}: {error}. Check the file, or set BURNISH_HOME."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """An `Ask` that shows the reply as it comes, less its thinking."""
+
+    model: BaseChatModel
+    show: Callable[[str], None]
+
+    async def __call__(
+        self, messages: Sequence[Message], *, model: Any = None, salt: str = ""
+    ) -> Reply:
+        whole: BaseMessage = AIMessageChunk("")
+        shown = ""
+        for chunk in self.model.stream([dict(message) for message in messages]):
+            whole += chunk  # type: ignore[assignment]
+            # What may be the start of a <think> tag waits for the next chunk.
+            visible = re.sub(r"<[a-z]{0,8}$", "", without_thinking(whole.text)).strip()
+            shown = self._extend(shown, visible)
+        self._extend(shown, as_reply(whole).text)
+        return as_reply(whole)
+
+    def _extend(self, shown: str, visible: str) -> str:
+        self.show(visible[len(shown) :] if visible.startswith(shown) else f"\n{visible}")
+        return visible
+
+
+class Session:
+    """Each turn is stored before a model is asked, so an interruption loses nothing."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.state: dict[str, Any] = memory.note(_OPEN) or {"messages": []}
+        self._paused: EpisodeGraph | None = None
+
+    @property
+    def messages(self) -> list[Message]:
+        return list(self.state["messages"])
+
+    @property
+    def ended(self) -> bool:
+        """Whether the episode is over and has yet to be learned from."""
+        return self.state.get("satisfied") is not None
+
+    def say(self, cast: Cast, text: str, satisfied: bool | None = None) -> dict[str, Any]:
+        said = [{"role": "user", "content": text}] if text else []
+        self._keep({"messages": [*self.messages, *said], "satisfied": satisfied})
+        return self._advance(cast, {"text": text, "satisfied": satisfied})
+
+    def retry(self, cast: Cast) -> dict[str, Any]:
+        self._paused = None
+        return self._advance(cast, None)
+
+    def drop(self) -> None:
+        self.state, self._paused = {"messages": []}, None
+        self.memory.set_note(_OPEN, None)
+
+    def _advance(self, cast: Cast, answer: Any) -> dict[str, Any]:
+        """Resume the paused graph; after a restart or a failure, start from what is stored."""
+        paused, self._paused = self._paused, None
+        graph = paused or build_episode(Steps(cast), InMemorySaver())
+        given: Any = Command(resume=answer) if paused else self.state
+        result: dict[str, Any] = graph.invoke(given, {"configurable": {"thread_id": "chat"}})
+        if "__interrupt__" in result:
+            self._keep({"messages": result["messages"]})
+            self._paused = graph
+        else:
+            self.drop()
+        return result
+
+    def _keep(self, state: dict[str, Any]) -> None:
+        self.state = state
+        self.memory.set_note(_OPEN, state)

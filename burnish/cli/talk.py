@@ -1,0 +1,277 @@
+"""The terminal side of `burnish chat`: reading lines, and the commands that begin with a slash."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+
+from burnish.chat.session import Session, Streaming
+from burnish.cli.console import err, out, plain, print_diff
+from burnish.errors import BurnishError, InputError, RunError
+from burnish.lessons.blocking import ModelAsk
+from burnish.lessons.memory import Memory
+from burnish.lessons.rules import Lesson
+from burnish.models import chat_model, describe_model
+from burnish.models.secrets import public_url
+from burnish.nodes.episode import NO_OWNER, Cast, Method
+from burnish.rollouts.faults import classify
+
+UNTESTED = "Untested: learned from live conversation, and not measured on held-out tasks."
+HELP = """\
+/good            end the episode, satisfied, and learn from it
+/bad [REASON]    end it unsatisfied, and learn from it
+/new             drop the episode, and learn nothing
+/retry           ask again after a failure
+/instructions    show the instructions
+/history         show every change to them
+/undo            take back the latest change
+/add RULE        add a rule; begin "For emails:" to limit it to one kind of task
+/edit            edit the rules in $EDITOR, one to a line
+/export FILE     save the instructions as a plain prompt
+/erase NAME      delete all that this assistant has stored
+/quit            leave; an unfinished episode is kept"""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What an assistant remembers of its command line."""
+
+    model: str | None = None
+    base_url: str | None = None
+    owner: str = ""
+
+    @classmethod
+    def load(cls, memory: Memory, model: str | None, url: str | None, owner: str | None) -> Self:
+        kept = cls(**(memory.note("settings") or {}))
+        # An address belongs to its provider, and must not be sent another provider's key.
+        same = not model or model.partition(":")[0] == (kept.model or "").partition(":")[0]
+        return cls(
+            model or kept.model,
+            kept.base_url if url is None and same else url or None,
+            kept.owner if owner is None else _text_or_file(owner),
+        )
+
+    def save(self, memory: Memory) -> None:
+        public = replace(self, base_url=self.base_url and public_url(self.base_url))
+        memory.set_note("settings", asdict(public))
+
+
+class Talk:
+    def __init__(
+        self, name: str, memory: Memory, settings: Settings, method: Method, timeout: float
+    ) -> None:
+        self.name, self.memory, self.settings = name, memory, settings
+        self.method, self.timeout = method, timeout
+        self.session = Session(memory)
+        self.interactive = sys.stdin.isatty()
+
+    def run(self) -> None:
+        if self.settings.model or self.interactive:
+            _ = self.cast  # A bad model name is refused before it is remembered.
+        self.settings.save(self.memory)
+        self._greet()
+        try:
+            if self.session.ended:
+                self._attempt("/retry")
+            for line in self._lines():
+                if line in ("/quit", "/exit"):
+                    break
+                self._attempt(line)
+        finally:
+            if self.session.messages:
+                _note(f"The unfinished episode is kept; `burnish chat {self.name}` continues it.")
+
+    @cached_property
+    def model(self) -> BaseChatModel:
+        if not self.settings.model:
+            raise InputError(
+                f"'{self.name}' has no model yet. Give --model, such as openai:gpt-4.1-mini, "
+                "or local for the embedded model."
+            )
+        return chat_model(
+            self.settings.model, base_url=self.settings.base_url, timeout=self.timeout
+        )
+
+    @cached_property
+    def cast(self) -> Cast:
+        speaking, thinking = Streaming(self.model, _show), ModelAsk(self.model)
+        return Cast(
+            lambda node: speaking if node == "assistant" else thinking,
+            memory=self.memory,
+            owner=replace(NO_OWNER, text=self.settings.owner),
+            method=self.method,
+        )
+
+    def _greet(self) -> None:
+        if self.interactive:
+            where = f" at {public_url(self.settings.base_url)}" if self.settings.base_url else ""
+            _note(f"'{self.name}' runs on {self.settings.model}{where}.")
+            _note("Say what you want changed, and end with /good or /bad. /help lists the rest.")
+        if messages := self.session.messages:
+            _note("Continuing an unfinished episode (/new drops it):")
+            for message in messages:
+                _note(f"{message['role']}: {message['content']}")
+            if messages[-1]["role"] == "user" and not self.session.ended:
+                _note("That was not answered; /retry asks again.")
+
+    def _lines(self) -> Iterator[str]:
+        if self.interactive:
+            with suppress(ImportError):
+                import readline  # noqa: F401  (It gives input() editing and history.)
+        with suppress(EOFError):
+            while True:
+                line = input("you> " if self.interactive else "")
+                if line := line.encode(errors="replace").decode().strip():
+                    yield line
+
+    def _attempt(self, line: str) -> None:
+        """A person can try again; a script must not go on as if its line had worked."""
+        try:
+            self._handle(line)
+        except BurnishError as error:
+            if not self.interactive:
+                raise
+            err.print(plain(error, "red"))
+
+    def _handle(self, line: str) -> None:
+        command = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line, re.DOTALL)
+        if not command:
+            self._say(line)
+            return
+        if command[1] not in re.findall(r"^/(\w+)", f"{HELP}\n/help", re.MULTILINE):
+            raise InputError(f"There is no command /{command[1]}; /help lists them.")
+        getattr(self, command[1])(command[2] or "")
+
+    def _say(self, text: str, satisfied: bool | None = None) -> None:
+        if self.session.ended:
+            self.retry()
+        if satisfied is not None and not self.session.messages:
+            _note("There is no episode to end; ask for something first.")
+            return
+        self._advance(lambda: self.session.say(self.cast, text, satisfied))
+
+    def _advance(self, step: Callable[[], dict[str, Any]]) -> None:
+        with self._explained():
+            result = step()
+        if "__interrupt__" in result:
+            out.print()
+            return
+        out.print(plain(f"Turns: {result['turns']}. Critique: {result['critique'] or 'none'}"))
+        print_diff("\n".join(result["changes"]) or "The instructions are unchanged.")
+        if result["changes"]:
+            _note(f"{UNTESTED} /undo takes it back.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BurnishError:
+            raise
+        except Exception as error:
+            if not (fault := classify(error)):
+                raise
+            cause = fault.explain(describe_model(self.model)).replace(
+                ", or lower --concurrency", ""
+            )
+            raise RunError(f"{cause} Nothing is lost: /retry asks again.") from error
+
+    def good(self, words: str) -> None:
+        self._say(words, satisfied=True)
+
+    def bad(self, reason: str) -> None:
+        self._say(reason, satisfied=False)
+
+    def new(self, _: str) -> None:
+        self.session.drop()
+
+    def retry(self, _: str = "") -> None:
+        waiting = self.session.messages[-1:] and self.session.messages[-1]["role"] == "user"
+        if not (waiting or self.session.ended):
+            raise InputError("Nothing has failed, so there is nothing to retry.")
+        self._advance(lambda: self.session.retry(self.cast))
+
+    def help(self, _: str) -> None:
+        out.print(HELP)
+
+    def instructions(self, _: str = "") -> None:
+        if text := self.memory.instructions(owner=self.settings.owner):
+            out.print(plain(text))
+        _note(UNTESTED if self.memory.rules() else f"'{self.name}' has learned nothing yet.")
+
+    def history(self, _: str) -> None:
+        revisions = self.memory.history()
+        for revision in revisions:
+            when = f"{revision.time.astimezone():%Y-%m-%d %H:%M}{' (undone)' * revision.undone}"
+            out.print(plain(f"{when}  {revision.lesson.critique}", "bold"))
+            _print_edits(revision.lesson)
+        if not revisions:
+            _note("The instructions have never changed.")
+
+    def undo(self, _: str) -> None:
+        _print_edits(self.memory.undo() or Lesson())
+
+    def add(self, rule: str) -> None:
+        if not rule:
+            raise InputError("Give the rule too, as in `/add Never use emoji.`")
+        _print_edits(self.memory.edit([*map(str, self.memory.rules()), rule]))
+
+    def edit(self, _: str) -> None:
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        descriptor, name = tempfile.mkstemp(".txt", "burnish-rules-")
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.writelines(f"{' '.join(str(rule).split())}\n" for rule in self.memory.rules())
+        try:
+            subprocess.run([*shlex.split(editor), name], check=True)
+            _print_edits(self.memory.edit(Path(name).read_text(encoding="utf-8-sig")))
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise InputError(f"The editor failed ({error}); check EDITOR, or use /add.") from None
+        except ValueError as error:
+            raise InputError(f"{error} Nothing was changed; your text is in {name}.") from None
+        Path(name).unlink()
+
+    def export(self, path: str) -> None:
+        if not path:
+            raise InputError("Give the file too, as in `/export prompt.txt`.")
+        try:
+            with Path(path).expanduser().open("x", encoding="utf-8") as file:
+                file.write(self.memory.instructions(owner=self.settings.owner) + "\n")
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}. Try another name.") from None
+        _note(f"Saved {path}. {UNTESTED}")
+
+    def erase(self, name: str) -> None:
+        if name != self.name:
+            raise InputError(f"This cannot be undone; to go ahead, type `/erase {self.name}`.")
+        self.session.drop()
+        self.memory.erase()
+        self.settings.save(self.memory)
+        _note("The rules, their history and the episodes are deleted.")
+
+
+def _text_or_file(value: str) -> str:
+    try:
+        return Path(value[1:]).read_text("utf-8-sig").strip() if value.startswith("@") else value
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {value[1:]} ({error}); give a UTF-8 text file.") from None
+
+
+def _show(text: str) -> None:
+    out.print(plain(text), end="")
+
+
+def _note(text: str) -> None:
+    err.print(plain(text, "dim"))
+
+
+def _print_edits(lesson: Lesson) -> None:
+    print_diff("\n".join(map(str, lesson.edits)) or "The instructions are unchanged.")

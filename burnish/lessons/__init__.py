@@ -1,0 +1,1 @@
+"""Learning instructions from conversation: rules, reflection, memory and simulated users."""

@@ -1,0 +1,144 @@
+import asyncio
+import json
+import sys
+import threading
+
+import pexpect
+import pytest
+from aiohttp import web
+from typer.testing import CliRunner
+
+from burnish.cli.main import app
+from burnish.errors import InputError, RunError
+from tests.support.chat import is_reflection, obliging, system_of
+
+EPISODE = "Explain ice.\nKeep it under 20 characters.\n/good\n"
+RULE = "Keep it under 20 characters."
+
+
+@pytest.fixture
+def model(server):
+    server.script = obliging
+    return ["--model", "openai:m", "--base-url", server.url]
+
+
+def chat(lines, *options, name="helper"):
+    """The command in this process, which raises its errors."""
+    arguments = ["chat", name, *options]
+    return CliRunner().invoke(app, arguments, input=lines, catch_exceptions=False)
+
+
+def spawn(*options):
+    arguments = ["-m", "burnish", "chat", "helper", *options]
+    return pexpect.spawn(sys.executable, arguments, encoding="utf-8", timeout=120)
+
+
+def test_piped_input_is_learned_from_across_a_restart(cli, server, model):
+    first = cli("chat", "helper", *model, "--owner", "Be honest.", input=EPISODE)
+    assert first.returncode == 0, first.stderr
+    assert f"Critique: It missed a wish.\n+ {RULE}\n" in first.stdout
+    assert "Untested" in first.stderr
+
+    second = cli("chat", "helper", input="Explain fog.\n/good\n")
+    assert second.stdout.startswith("word word word word\nTurns: 1.")
+    assert "Explain ice" not in json.dumps(server.requests[-1])
+    assert system_of(server.requests[-1]).startswith("Be honest.")
+    assert chat("", "--instructions").stdout == system_of(server.requests[-1]) + "\n"
+
+
+def test_a_terminal_streams_the_reply_and_ctrl_c_loses_nothing(server, model):
+    release = threading.Event()
+
+    async def trickle():
+        for piece in ("<thi", "nk>secret</think>", "First words"):
+            choice = {"index": 0, "delta": {"role": "assistant", "content": piece}}
+            yield f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
+        await asyncio.to_thread(release.wait, 120)
+
+    terminal = spawn(*model)
+    try:
+        terminal.expect("you> ")
+        terminal.sendline("/nonsense")
+        terminal.expect("no command /nonsense")
+        terminal.sendline("Explain ice.")
+        terminal.expect("(?s)word word.*you> ")
+        server.script = lambda body: web.Response(body=trickle(), content_type="text/event-stream")
+        terminal.sendline(RULE)
+        terminal.expect("First words")
+        assert "<thi" not in terminal.before
+        terminal.sendintr()
+        terminal.expect(pexpect.EOF)
+    finally:
+        release.set()
+        terminal.close()
+    assert terminal.exitstatus == 130
+    assert "Traceback" not in terminal.before
+
+    server.script = obliging
+    terminal = spawn()
+    try:
+        terminal.expect("(?s)not answered.*you> ")
+        terminal.sendline("/retry")
+        terminal.expect("(?s)word.*you> ")
+        terminal.sendline("/good")
+        terminal.expect(rf"(?s)Turns: 2.*\+ {RULE}.*you> ")
+        terminal.sendeof()
+        terminal.expect(pexpect.EOF)
+    finally:
+        terminal.close()
+    assert terminal.exitstatus == 0
+    assert RULE in chat("", "--instructions").stdout
+
+
+def test_an_episode_whose_reflection_failed_is_learned_from_at_the_next_start(server, model):
+    server.script = lambda body: web.Response(status=401) if is_reflection(body) else "Fine."
+    with pytest.raises(RunError, match=r"key .* was refused.*Nothing is lost"):
+        chat("Explain ice.\n/bad Use bullets.\n", *model)
+    server.script = obliging
+    assert "+ Use bullets." in chat("").stdout
+    assert chat("").stdout == ""
+
+
+def test_history_undo_edit_and_export(model, tmp_path, monkeypatch):
+    chat(EPISODE, *model)
+    monkeypatch.delenv("VISUAL", raising=False)
+    script = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); "
+    script += "p.write_text(p.read_text().replace('20', '30'))"
+    monkeypatch.setenv("EDITOR", f'"{sys.executable}" -c "{script}"')
+    shown = chat(f"/edit\n/add Be kind.\n/undo\n/history\n/export {tmp_path}/p.txt\n").stdout
+    assert f"- {RULE} (edited)\n+ Keep it under 30 characters." in shown
+    assert "(undone)" in shown
+    learned = json.loads(chat("", "--instructions", "--json").stdout)
+    assert [rule["text"] for rule in learned["rules"]] == ["Keep it under 30 characters."]
+    assert learned["verdict"] == "untested"
+    assert (tmp_path / "p.txt").read_text() == learned["instructions"] + "\n"
+
+
+def test_each_name_has_its_own_lessons_and_can_be_erased(model, tmp_path):
+    chat(EPISODE, *model)
+    assert chat("", "--instructions", name="other").stdout == ""
+    chat("/erase helper\n")
+    assert chat("", "--instructions").stdout == ""
+    assert b"Explain ice" not in (tmp_path / "home" / "chat.db").read_bytes()
+
+
+def test_a_models_text_reaches_the_terminal_as_text(server, model):
+    server.script = lambda body: "[bold]a\x1b[2Jb <"
+    assert chat("/usr/bin is what?\n", *model).stdout == "[bold]a\\x1b[2Jb <\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "message"),
+    [
+        ("Hello\n", [], "Give --model"),
+        ("", ["--model", "gpt"], "names no provider"),
+        ("", ["--owner", "@missing.txt"], "missing.txt"),
+        ("", ["--json"], "--instructions"),
+        ("/godo\n", [], "/help"),
+        ("/erase\n", [], "/erase helper"),
+        ("/retry\n", [], "nothing to retry"),
+    ],
+)
+def test_bad_input_names_the_remedy(lines, options, message):
+    with pytest.raises(InputError, match=message):
+        chat(lines, *options)
