@@ -159,7 +159,7 @@ class Field:
                 )
 
     def _check_path(self, path: str) -> None:
-        if path == self.path or self.type in ("any", "union"):
+        if path == self.path or not self.counts or self.type in ("any", "union"):
             return None
         inner = self.inner_fields()
         on_the_way = [

@@ -7,7 +7,7 @@ from typing import Any
 
 _OPENER = re.compile(r"[{\[]")
 _MEANT_AS_JSON = re.compile(r"\{\s*(?:[\"']|\w+\s*:)|\[\s*[\[{\"]")
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]]')
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}\[\]]')
 _DEEPEST = 100
 
 

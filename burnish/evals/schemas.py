@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,22 @@ def _read(path: Path) -> Any:
         raise InputError(f"The schema {path} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"The schema {path} is not JSON: {error}.") from None
+
+
+def violations(schema: Schema, values: Sequence[Any]) -> list[str]:
+    """The first fault of each value that does not fit the schema."""
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry, so that no $ref is ever fetched.
+    checker = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    found = []
+    for value in values:
+        with suppress(Unresolvable):
+            if error := next(checker.iter_errors(value), None):
+                found.append(f"at {error.json_path}: {error.message[:200]}")
+    return found
 
 
 def infer_schema(values: Sequence[Any]) -> Schema:

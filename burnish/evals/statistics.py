@@ -2,7 +2,7 @@
 
 The interval is a jackknife t interval for the gain, smoothed with one imagined win and one
 imagined loss; for right-or-wrong scores that is close to Bonett and Price's interval. It may
-exclude zero only if a paired permutation test agrees, and that test is exact at any size and for
+exclude zero only if a paired permutation test agrees, and that test holds at any size and for
 any aggregate. benchmarks/verdict.py measures both.
 """
 
@@ -46,8 +46,10 @@ def compare(
     if len(pairs) < 2:
         return Comparison(len(pairs), baseline, best, (-1.0, 1.0))
     paired, gain = _Paired(scorecard, before, after), best - baseline
-    reach = max(abs((new.value or 0) - (old.value or 0)) for old, new in pairs) or 1.0
-    low, high = _interval(gain, paired.gains_without_each(), reach)
+    reach = max(abs((new.value or 0) - (old.value or 0)) for old, new in pairs)
+    # A few cases can show only small wins and hide a rare total failure, so imagine one.
+    imagined = [max(reach, 1 - baseline), -max(reach, baseline)]
+    low, high = _interval(gain, paired.gains_without_each(), imagined)
     if (low > 0 or high < 0) and paired.chance_of(gain) > _TAIL:
         low, high = min(low, 0.0), max(high, 0.0)
     return Comparison(len(pairs), baseline, best, (low, high))
@@ -104,13 +106,12 @@ def _swaps(cases: int) -> Iterator[Matrix]:
         yield random.integers(2, size=(_BATCH, cases)).astype(float)
 
 
-def _interval(gain: float, without_each: Matrix, reach: float) -> tuple[float, float]:
-    """The imagined win and loss are as large as `reach`, the largest change on any one case."""
+def _interval(gain: float, without_each: Matrix, imagined: list[float]) -> tuple[float, float]:
     import numpy as np
     from scipy.special import stdtrit
 
     cases = len(without_each)
-    shares = np.append(gain + (cases - 1) * (without_each.mean() - without_each), [reach, -reach])
+    shares = np.append(gain + (cases - 1) * (without_each.mean() - without_each), imagined)
     centre = float(shares.mean())
     margin = float(stdtrit(cases + 1, 1 - _TAIL) * shares.std() / np.sqrt(cases + 2))
     return max(-1.0, min(centre - margin, gain)), min(1.0, max(centre + margin, gain))

@@ -16,7 +16,7 @@ from burnish.evals.fields import METHODS, Field, read_overrides
 from burnish.evals.json_values import json_in, json_type
 from burnish.evals.judging import judged, question
 from burnish.evals.matching import Match, Matcher
-from burnish.evals.schemas import infer_schema, load_schema
+from burnish.evals.schemas import infer_schema, load_schema, violations
 from burnish.evals.similarity import Meaning, embeddings_spec
 
 _SCALE = (1, 5)
@@ -60,7 +60,10 @@ class Structured(Evaluator):
 
     @cached_property
     def _meaning(self) -> Meaning:
-        return Meaning(self.embeddings, self.floor)
+        try:
+            return Meaning(self.embeddings, self.floor)
+        except InputError as error:
+            raise InputError(f'{error} To do without embeddings, set strings="exact".') from None
 
     def prepare(self, cases: Sequence[Case]) -> Self:
         ready = replace(self, schema=self.schema or infer_schema(list(map(_parsed, cases))))
@@ -74,21 +77,12 @@ class Structured(Evaluator):
         return ready
 
     def _misfits(self, cases: Sequence[Case]) -> list[str]:
-        """A warning about expected outputs that break the schema, as no reply can get them right."""
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
-        # An empty registry, so that no $ref is ever fetched.
-        checker = validators.validator_for(self.schema, Draft202012Validator)
-        errors_in = checker(self.schema, registry=Registry()).iter_errors
+        """A warning about expected outputs that break the schema."""
         expected = [each for case in cases for each in self._references(case)]
-        errors = [error for each in expected if (error := next(errors_in(each), None))]
-        if not errors:
+        if not (found := violations(self.schema, expected)):
             return []
-        return [
-            f"{len(errors)} of {len(expected)} expected outputs do not fit the schema; the first, "
-            f"at {errors[0].json_path}: {errors[0].message[:200]}."
-        ]
+        count = f"{len(found)} of {len(expected)}"
+        return [f"{count} expected outputs do not fit the schema; the first, {found[0]}."]
 
     def _references(self, case: Case) -> list[Any]:
         """A list is several references only where it cannot be the answer itself."""

@@ -24,7 +24,7 @@ Embed = Callable[[list[str]], Iterable[Any]]
 _LOCAL_REPO = "Xenova/all-MiniLM-L6-v2"
 _LOCAL_FILES = ["onnx/model.onnx", "config.json", "tokenizer*.json", "special_tokens_map.json"]
 # The usual cosine of unrelated texts. benchmarks/similarity_floor.py measures it.
-_FLOORS = {"local": 0.06, "openai:text-embedding-3-small": 0.15}
+_FLOORS = {"local": 0.04, "openai:text-embedding-3-small": 0.15}
 _BATCH = 256
 _CACHED = 10_000
 

@@ -1,0 +1,144 @@
+import json
+import random
+
+import pytest
+from sklearn import metrics as oracle
+
+from burnish.core import Case, Grade, Rollout
+from burnish.errors import InputError
+from burnish.evals import Label
+from burnish.evals.label_reader import LabelReader
+from burnish.evals.scorecard import Scorecard
+
+INTENTS = ["AddToPlaylist", "PlayMusic", "RateBook"]
+QUEUES = ["billing", "shipping", "other"]
+MANY = ["reverted_card_payment?", "Refund_not_showing_up", "card", "top_up", "pending_top_up"] + [
+    f"{thing}_{trouble}"
+    for thing in ("card", "pin", "cash", "app", "loan", "fee", "rate", "card_payment")
+    for trouble in ("lost", "late", "not_working", "working", "1", "10", "limit", "due", "wrong")
+]
+
+
+@pytest.mark.parametrize(
+    ("labels", "reply", "label"),
+    [
+        (INTENTS, "Add to playlist", "AddToPlaylist"),
+        (INTENTS, "**add_to-PLAYLIST**.", "AddToPlaylist"),
+        (INTENTS, '{"intent": "RateBook"}', "RateBook"),
+        (INTENTS, "AddToPlaylist, PlayMusic, RateBook", None),
+        (INTENTS, "1. AddToPlaylist\n2. PlayMusic", None),
+        (INTENTS, "display music", None),
+        (INTENTS, "", None),
+        (["spam", "not_spam"], "not_spam", "not_spam"),
+        (["spam", "not_spam"], "This is not spam.", "not_spam"),
+        (["spam", "not_spam"], "This is spam.", "spam"),
+        (["spam", "not_spam"], "spam or not spam", None),
+        (["spam", "ham"], "not_spam", None),
+        (["spam", "ham"], "NotSpam", None),
+        (["spam", "ham"], "It isn't spam", None),
+        (["spam", "ham"], "Not spam, it is ham", "ham"),
+        (["spam", "ham"], "_spam_", "spam"),
+        (QUEUES, "It could be billing or shipping.", None),
+        (QUEUES, "Answer: billing or shipping", None),
+        (QUEUES, "billing: about money\nshipping: about parcels", None),
+        (QUEUES, "It mentions shipping and also a billing fault.\nAnswer: billing", "billing"),
+        (QUEUES, "Label: other. No, wait. Final answer: billing", "billing"),
+        (QUEUES, "Billing. The shipping was fine.", "billing"),
+        (QUEUES, "The shipping was fine, so I pick **billing** here", "billing"),
+        (QUEUES, "Of billing, shipping and other, the category is shipping.", "shipping"),
+        (["yes", "no"], "Yes, there is no doubt.", "yes"),
+        (["A", "B", "C"], "A good choice is B", "B"),
+        (["A", "B", "C"], "(A)", "A"),
+        (["C", "C++", "C#"], "It is C++.", "C++"),
+        (["C", "C++", "C#"], "It is C.", "C"),
+        (["-1", "0", "1"], "I say -1", "-1"),
+        (["0", "1"], "0.5", None),
+        (["1", "10"], "Rating 10.0", "10"),
+        (["007", "7"], "007", "007"),
+        (["<=50K", ">50K"], "Income >50K", ">50K"),
+        (["👍", "👎"], "I give it 👎!", "👎"),
+        (["正面", "负面"], "这是正面的", "正面"),
+    ],
+)
+def test_reads_the_one_label_that_a_reply_gives(labels, reply, label):
+    assert LabelReader(labels).read(reply)[0] == label
+
+
+@pytest.mark.parametrize("form", ["{}", "The intent is {}.", "`{}`", "Sure! I would say {} here"])
+def test_tells_77_labels_apart_in_any_spelling(form):
+    reader = LabelReader(MANY)
+    assert len(reader.labels) == 77
+    for label in MANY:
+        for spelling in (label, label.upper(), label.replace("_", " ").strip("?")):
+            assert reader.read(form.format(spelling))[0] == label
+
+
+async def graded(expected, replies):
+    cases = [Case({"row": row}, label) for row, label in enumerate(expected)]
+    scorecard = Scorecard([Label(MANY)], cases)
+    rollouts = [Rollout(case, reply) for case, reply in zip(cases, replies, strict=True)]
+    return scorecard, [await scorecard.grade(rollout, None) for rollout in rollouts]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(20))
+async def test_metrics_equal_scikit_learns(seed):
+    chance = random.Random(seed)
+    labels = chance.sample(MANY, chance.choice([2, 5, 77]))
+    expected = chance.choices(labels, k=chance.choice([1, 8, 200]))
+    replies = [chance.choice([label, label, chance.choice(labels), "?"]) for label in expected]
+    scorecard, grades = await graded(expected, replies)
+    metrics = json.loads(json.dumps(scorecard.metrics(grades)))
+
+    classes = sorted({*expected, *replies} - {"?"})
+    options = {"y_true": expected, "y_pred": replies, "labels": classes, "zero_division": 0}
+    macro = oracle.precision_recall_fscore_support(average="macro", **options)[:3]
+    assert [metrics[f"macro_{n}"] for n in ("precision", "recall", "f1")] == pytest.approx(macro)
+    assert scorecard.aggregate(grades) == pytest.approx(macro[2])
+    assert metrics["weighted_f1"] == pytest.approx(oracle.f1_score(average="weighted", **options))
+    assert metrics["accuracy"] == pytest.approx(oracle.accuracy_score(expected, replies))
+    matrix = oracle.confusion_matrix(expected, replies, labels=[*classes, "?"])
+    assert metrics["confusion"]["counts"] == matrix[:-1].tolist()
+    tables = oracle.multilabel_confusion_matrix(expected, replies, labels=classes)
+    counts = [[row["fp"], row["fn"], row["tp"]] for row in metrics["per_class"].values()]
+    assert counts == tables.reshape(-1, 4)[:, 1:].tolist()
+    rows, from_sums = scorecard.evaluators[0].tally([grade.parts["label"] for grade in grades])
+    assert from_sums(rows.sum(axis=0, keepdims=True))[0] == pytest.approx(macro[2])
+
+
+async def test_no_label_lowers_recall_and_unscored_lowers_only_coverage():
+    scorecard, grades = await graded(["card", "card", "top_up"], ["card", "hm", "top_up"])
+    metrics, with_unscored = scorecard.metrics(grades), scorecard.metrics([*grades, Grade(None)])
+    assert (metrics["macro_recall"], metrics["macro_precision"]) == (0.75, 1)
+    assert metrics["coverage"] == 2 / 3
+    assert with_unscored == metrics | {"coverage": 0.5, "unscored": 1}
+
+
+async def test_names_the_labels_to_watch_and_the_commonest_mistake():
+    scorecard, grades = await graded(["card"] * 3 + ["top_up"], ["top_up", "top_up", "?", "top_up"])
+    metrics = scorecard.metrics(grades)
+    assert metrics["mistakes"][0] == {"expected": "card", "predicted": "top_up", "count": 2}
+    assert metrics["watch"] == {
+        "over_predicted": ["top_up"],
+        "missed": ["card"],
+        "confused": [["card", "top_up"]],
+    }
+
+
+async def test_feedback_says_what_was_expected_and_what_came(grade):
+    score = await grade(Label(QUEUES), "Shipping!", "billing")
+    assert score.feedback == 'Expected "billing", but the reply gave "shipping".'
+
+
+async def test_any_of_several_references_is_right(grade):
+    assert (await grade(Label(), "other", ["billing", "other"])).value == 1
+
+
+def test_spellings_of_one_label_are_one_class():
+    cases = [Case({}, label) for label in ("Billing ", "billing", "billing", 3, True)]
+    assert Label().prepare(cases).labels == ("3", "billing", "true")
+
+
+def test_a_case_without_a_label_is_refused():
+    with pytest.raises(InputError, match=r"1 of 2 cases have none.*hello"):
+        Label().prepare([Case({"text": "hi"}, "a"), Case({"text": "hello"}, " ")])

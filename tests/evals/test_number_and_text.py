@@ -1,0 +1,74 @@
+import pytest
+
+from burnish.errors import InputError
+from burnish.evals import Contains, Exact, Number
+from burnish.evals.number import final_number
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("3 * 400\n#### 1,200", 1200),
+        ("9 * 2 = <<9*2=18>>18\nA: 18", 18),
+        (r"So \boxed{\frac{3}{4}} of the 8 cakes.", 0.75),
+        (r"\boxed{1{,}200}", 1200),
+        (r"\boxed{\$18.50}", 18.5),
+        ("She makes $18.00.", 18),
+        ("The answer is 18 eggs in 3 days.", 18),
+        ("**Answer:** 9 * 2 = 18", 18),
+        ("Answer: (4 + 5) * 2 = 18", 18),
+        ("Final Answer:\n\n42\n\nChecked 2 times", 42),
+        ("The answer is 5. No: the answer is 6.", 6),
+        ("#### 1. Add them\n2 + 3 makes 5", 5),
+        ("It leaves 13 (16 - 3).", 13),
+        ("16-3", 3),
+        ("It fell to -$5", -5),
+        ("\u22127", -7),
+        ("2 1/2 cups", 2.5),
+        ("about .5", 0.5),
+        ("25%", 25),
+        ("12 m^2", 12),
+        ("1.5e3", 1500),
+        ("1,2,3", 3),
+        ("The answer is twelve.", 12),
+        ("1/0", None),
+        ("No one knows", None),
+        (18, 18),
+        (1e-7, 1e-7),
+    ],
+)
+def test_reads_the_final_number(text, number):
+    assert final_number(text) == number
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "output", "expected", "value"),
+    [
+        (Number(), "It is $1,200.00", "5 * 240\n#### 1200", 1),
+        (Number(), "10000001", 10000000, 0),
+        (Number(), "0.333", "1/3", 0),
+        (Number(tolerance=0.01), "0.333", "1/3", 1),
+        (Number(), "0", 0, 1),
+        (Number(), "4", [3, 4], 1),
+        (Exact(), " Paris\n", "Paris", 1),
+        (Exact(), "paris", "Paris", 0),
+        (Exact(ignore_case=True), "paris", ["Lutetia", "Paris"], 1),
+        (Exact(), '{"b":2,"a":1}', {"a": 1, "b": 2}, 1),
+        (Contains(), "It is new\nyork.", "New York", 1),
+        (Contains(), "It is York.", "New York", 0),
+        (Contains("sorry"), "Sorry!", None, 1),
+    ],
+)
+async def test_scores(grade, evaluator, output, expected, value):
+    assert (await grade(evaluator, output, expected)).value == value
+
+
+@pytest.mark.parametrize("evaluator", [Number(), Exact(), Contains()])
+async def test_feedback_has_both_answers(grade, evaluator):
+    feedback = (await grade(evaluator, "26", "18")).feedback
+    assert feedback.index("18") < feedback.index("26")
+
+
+async def test_an_expected_output_without_a_number_is_refused(grade):
+    with pytest.raises(InputError, match=r"no number.*Paris"):
+        await grade(Number(), "1", "Paris")
