@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 from burnish.core import Candidate, Case
 from burnish.errors import InputError
 from burnish.strategies.base import Selection, Strategy
-from burnish.strategies.climb import _beats_baseline
+from burnish.strategies.climb import beats_baseline
 from burnish.strategies.evolution import seeding
 from burnish.strategies.evolution.contest import Contest, Heat
 from burnish.strategies.evolution.population import (
     SELECTIONS,
     Member,
     generation,
+    is_settled,
     members,
     newcomers,
     record,
@@ -79,6 +80,8 @@ class Evolution(Strategy):
         return search.validation[: block_size(search)]
 
     async def propose(self, search: Search) -> None:
+        if is_settled(search):
+            return
         size, parents = (await self._plan(search)).population, members(search)
         if generation(search):
             known = [parent.candidate for parent in parents]
@@ -93,9 +96,8 @@ class Evolution(Strategy):
                 await search.log("rejected", why="a repeat", detail="a child that was made before")
 
     async def evaluate(self, search: Search, candidates: Sequence[Candidate]) -> None:
-        number = generation(search)
-        if len(search.events("generation")) <= number:
-            await record(search, number, await self._compete(search, number))
+        if not is_settled(search):
+            await record(search, await self._compete(search))
         places = {member.candidate.id: n for n, member in enumerate(members(search), start=1)}
         for candidate in search.having("pending"):
             place = places.get(candidate.id)
@@ -110,7 +112,7 @@ class Evolution(Strategy):
     async def choose(self, search: Search) -> Candidate:
         rollouts = min(search.remaining, 2 * final_share(search)) - block_size(search)
         ranking = await halve(search, _best_first(search)[:_FINALISTS], search.validation, rollouts)
-        return ranking[0] if await _beats_baseline(search, ranking[0]) else search.baseline
+        return ranking[0] if await beats_baseline(search, ranking[0]) else search.baseline
 
     async def after_test(self, search: Search) -> Sequence[Candidate]:
         return _best_first(search) if self.test_all else ()
@@ -133,19 +135,15 @@ class Evolution(Strategy):
             await search.log("evolution", **asdict(plan))
         return Plan(**search.events("evolution")[0])
 
-    async def _compete(self, search: Search, number: int) -> list[Member]:
-        plan, parents, children = (
-            await self._plan(search),
-            members(search),
-            newcomers(search, number),
-        )
+    async def _compete(self, search: Search) -> list[Member]:
+        plan, parents, children = await self._plan(search), members(search), newcomers(search)
         cases = list({case.id: case for case in search.train}.values())[: plan.cases]
         contest = Contest(search, parents, children, cases)
         heats = self.heats(parents, children, plan.population)
         if plan.full_scoring:
             await contest.score_all()
         else:
-            await contest.race(heats, plan.racing_rollouts(search, number, len(children)))
+            await contest.race(heats, plan.racing_rollouts(search, len(children)))
         return contest.survivors(heats)
 
 

@@ -10,7 +10,7 @@ from burnish.core import Prompt
 from burnish.prompts.library import own_prompt
 from burnish.strategies.passages import Change
 from burnish.strategies.racing import together
-from burnish.strategies.rewriter import _constraints, _first_that_fits
+from burnish.strategies.rewriter import constraints, first_that_fits
 from burnish.strategies.search import Search
 
 
@@ -45,7 +45,7 @@ async def add_difference(
 
 
 async def _step(search: Search, text: str, prompt: Prompt, salt: str, **values: str) -> Prompt:
-    rules = _constraints(search, prompt)
+    rules = constraints(search, prompt)
     request = own_prompt(text, prompt=prompt.text, constraints=rules, **values)
-    answer = await _first_that_fits(search, prompt, [request], f"{salt}/{prompt.name}")
+    answer = await first_that_fits(search, prompt, [request], f"{salt}/{prompt.name}")
     return answer[1] if answer else prompt

@@ -22,23 +22,29 @@ def generation(search: Search) -> int:
     return search.round - 1
 
 
-def members(search: Search, number: int = -1) -> list[Member]:
-    """A generation, best first; by default the latest."""
-    logged = search.events("generation")
+def is_settled(search: Search) -> bool:
+    """Whether this generation's places are known, as they may be after a resume."""
+    return len(search.events("generation")) > generation(search)
+
+
+def members(search: Search) -> list[Member]:
+    """The latest generation to be settled, best first."""
     return [
         Member(search.candidates[each["id"]], each["fitness"], each["cases"])
-        for each in (logged[number]["members"] if logged else ())
+        for latest in search.events("generation")[-1:]
+        for each in latest["members"]
     ]
 
 
-def newcomers(search: Search, number: int) -> list[Candidate]:
-    """All that were made in a generation. The starting prompts belong to generation 0."""
+def newcomers(search: Search) -> list[Candidate]:
+    """All that were made in this generation. The starting prompts belong to generation 0."""
+    number = generation(search)
     return [each for each in search.candidates.values() if each.generation == number]
 
 
-async def record(search: Search, number: int, population: Sequence[Member]) -> None:
+async def record(search: Search, population: Sequence[Member]) -> None:
     entries = [{"id": m.candidate.id, "fitness": m.fitness, "cases": m.cases} for m in population]
-    await search.log("generation", number=number, members=entries)
+    await search.log("generation", number=generation(search), members=entries)
 
 
 def roulette(population: Sequence[Member], rng: random.Random) -> Member:

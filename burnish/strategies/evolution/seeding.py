@@ -10,7 +10,7 @@ from burnish.prompts.library import own_prompt
 from burnish.strategies.evolution.operators import role_by_role
 from burnish.strategies.evolution.population import generation
 from burnish.strategies.racing import together
-from burnish.strategies.rewriter import _clipped, _constraints, _copied, _first_that_fits
+from burnish.strategies.rewriter import clipped, constraints, copied, first_that_fits
 from burnish.strategies.search import Search
 
 Seed = str | Mapping[str, str]
@@ -53,7 +53,7 @@ def _checked(search: Search, name: str, text: str) -> Prompt:
         return guard_text(text, prompts[name], search.max_length(name))
     except Rejected as rejected:
         raise InputError(
-            f"The seed {_clipped(text, 60)!r} cannot stand in for the prompt '{name}' "
+            f"The seed {clipped(text, 60)!r} cannot stand in for the prompt '{name}' "
             f"({rejected}); correct it, or leave it out."
         ) from None
 
@@ -80,14 +80,14 @@ async def _write_role(search: Search, number: int, known: Sequence[Candidate], n
     start, rng = search.baseline.prompts[name], search.rng("seed", number, name)
     cases = rng.sample(search.train, min(_EXAMPLES, len(search.train)))
     angle = _ANGLES[(number + search.rng("angle", name).randrange(len(_ANGLES))) % len(_ANGLES)]
-    request = partial(own_prompt, angle=angle, constraints=_constraints(search, start))
+    request = partial(own_prompt, angle=angle, constraints=constraints(search, start))
     requests = [request("evolve_seed", prompt=start.text, examples=e) for e in (_shown(cases), "")]
     texts = list(dict.fromkeys(each.prompts[name].text for each in known))
     if len(texts) > 1 and number % 2:
         listed = (f"<example>\n{t}\n</example>" for t in rng.sample(texts, len(texts))[:_LISTED])
         requests[0] = request("evolve_continue", prompts="\n\n".join(listed))
-    answer = await _first_that_fits(search, start, requests, f"seed/{number}/{name}")
-    if answer and any(_copied(case.text, start, answer[1]) for case in cases):
+    answer = await first_that_fits(search, start, requests, f"seed/{number}/{name}")
+    if answer and any(copied(case.text, start, answer[1]) for case in cases):
         await search.log("rejected", why="copied a training case", detail="copied a training case")
         return start
     return answer[1] if answer else start
@@ -96,6 +96,6 @@ async def _write_role(search: Search, number: int, known: Sequence[Candidate], n
 def _shown(cases: Sequence[Case]) -> str:
     def example(case: Case) -> str:
         parts = {"Input": case.text, "Output": as_text(case.expected)}
-        return "\n".join(f"{k}: {_clipped(v, _EXAMPLE_LENGTH)}" for k, v in parts.items() if v)
+        return "\n".join(f"{k}: {clipped(v, _EXAMPLE_LENGTH)}" for k, v in parts.items() if v)
 
     return own_prompt("evolve_examples", examples="\n\n".join(map(example, cases)))

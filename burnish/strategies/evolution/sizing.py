@@ -3,16 +3,15 @@
 import math
 from dataclasses import dataclass
 
+from burnish.strategies.evolution.population import generation
 from burnish.strategies.search import Search
 from burnish.strategies.standings import spare
 
 FEWEST_CASES = 4
 _LARGEST_POPULATION, _MOST_GENERATIONS = 25, 20  # The size of the original experiment.
-_RACING_SHARE = 0.35  # Of the cases that full scoring would run.
-_RACING_CASES = (16, 64)
+_RACING_SHARE = 0.4  # Of the cases that full scoring would run.
+_RACING_CASES = (8, 64)
 _THRIFTY_CASES = 24  # Until a search has its full size, more children beat closer measurement.
-_NO_CAP = 10**7
-_CHILDREN_WITH_NO_CAP = 36
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ class Plan:
         raced = min(high, max(low, int(_RACING_SHARE * self.cases)))
         return self.cases if self.full_scoring else min(self.cases, raced)
 
-    def racing_rollouts(self, search: Search, number: int, children: int) -> int:
+    def racing_rollouts(self, search: Search, children: int) -> int:
         """A generation's even share of what is left, once its children have been written."""
-        later = self.generations - number
+        later = max(0, self.generations - generation(search))
         share = (spare(search) - later * self.population * self.rewriting) / (later + 1)
         wanted = min(share, children * self.cases_per_child)
         return int(max(wanted, children * min(FEWEST_CASES, self.cases)))
@@ -58,7 +57,7 @@ def fit(
         # Fewer cases only where the first population and one generation would not fit.
         cases = min(cases, max(FEWEST_CASES, int(rollouts / (2 * sizes[0]) - rewriting)))
     child = rewriting + (cases if full_scoring else min(cases, _THRIFTY_CASES))
-    children = _CHILDREN_WITH_NO_CAP if rollouts > _NO_CAP else rollouts / child
+    children = max(0, rollouts) / child
     wanted = children / (generations + 1) if generations else math.sqrt(children)
     population = max(sizes[0], min(int(wanted), _LARGEST_POPULATION, sizes[-1]))
     affordable = max(1, min(_MOST_GENERATIONS, round(children / population) - 1))
