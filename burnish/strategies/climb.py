@@ -52,7 +52,7 @@ class Climb(Strategy):
         ranking = await halve(search, list(finalists.values())[:_FINALISTS], cases, rollouts)
         if ranking and _unseats(search, ranking[0], best):
             best = ranking[0]
-        return best if await _beats_baseline(search, best) else search.baseline
+        return best if await beats_baseline(search, best) else search.baseline
 
     def _turn(self, search: Search) -> tuple[Operator, Turn] | None:
         for plan in search.events("turn")[-1:]:
@@ -80,7 +80,7 @@ def _unseats(search: Search, finalist: Candidate, leader: Candidate) -> bool:
     return result.chance > _UPSET or (tied and finalist.size < leader.size)
 
 
-async def _beats_baseline(search: Search, best: Candidate) -> bool:
+async def beats_baseline(search: Search, best: Candidate) -> bool:
     """On validation, or clearly on train where validation cannot tell them apart."""
     if best.id == search.baseline.id:
         return True

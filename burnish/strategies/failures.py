@@ -15,7 +15,7 @@ _ENOUGH_TO_CALL_PERFECT = 200
 
 
 async def find_failures(turn: Turn, wanted: int) -> list[Case]:
-    """Failures of the leader, the most promising first. Stubborn ones come last, then not at all."""
+    """Failures of the leader: the worst first, and those that rewrites have not mended last."""
     search, tries = turn.search, _tries(turn)
     suspects = _suspects(turn, tries)
     unrun = [case for case in suspects if case.id not in search.outcomes(turn.leader)]

@@ -84,7 +84,7 @@ def whole_edits(
 
 
 def merged(turn: Turn, edits: Sequence[Edit]) -> tuple[Candidate, list[Edit]]:
-    """The leader with as many of the edits as the guard and the limit on growth allow, and those."""
+    """The leader with the edits that the guard and the limit on growth allow, and those edits."""
     leader, prompts, made = turn.leader, dict(turn.leader.prompts), list[Edit]()
     for edit in edits:
         room = len(leader.prompts[edit.name].text) + _GROWTH * turn.search.max_length(edit.name)

@@ -32,24 +32,24 @@ async def rewrite(
     for text, share, width in _FITS:
         shown = failures[: max(1, round(share * len(failures)))]
         told = "\n\n".join(_failure(each, prompt.name, width) for each in shown)
-        rules = _constraints(search, prompt)
+        rules = constraints(search, prompt)
         requests[own_prompt(text, prompt=prompt.text, failures=told, constraints=rules)] = shown
-    if not (answer := await _first_that_fits(search, prompt, requests, salt)):
+    if not (answer := await first_that_fits(search, prompt, requests, salt)):
         return None
     request, rewritten = answer
-    if any(_copied(each.rollout.case.text, prompt, rewritten) for each in failures):
+    if any(copied(each.rollout.case.text, prompt, rewritten) for each in failures):
         await search.log("rejected", why="copied a training case", detail="copied a training case")
         return None
     return rewritten, requests[request]
 
 
 async def shorten(search: Search, prompt: Prompt, salt: str) -> Prompt | None:
-    request = own_prompt("shorten", prompt=prompt.text, constraints=_constraints(search, prompt))
-    answer = await _first_that_fits(search, prompt, [request], salt)
+    request = own_prompt("shorten", prompt=prompt.text, constraints=constraints(search, prompt))
+    answer = await first_that_fits(search, prompt, [request], salt)
     return answer[1] if answer else None
 
 
-async def _first_that_fits(
+async def first_that_fits(
     search: Search, prompt: Prompt, requests: Iterable[str], salt: str
 ) -> tuple[str, Prompt] | None:
     for request in requests:
@@ -67,7 +67,7 @@ async def _first_that_fits(
     return None
 
 
-def _constraints(search: Search, prompt: Prompt) -> str:
+def constraints(search: Search, prompt: Prompt) -> str:
     lines = [_ROLES.get(prompt.role, "")]
     if len(names := search.baseline.prompts) > 1:
         lines.append(
@@ -102,7 +102,7 @@ def _failure(outcome: Outcome, name: str, width: int) -> str:
         ("Score", f"{grade.value or 0:.2g} out of 1"),
         ("Feedback", grade.feedback),
     ]
-    lines = (f"{label}: {_clipped(text, width)}" for label, text in parts if text)
+    lines = (f"{label}: {clipped(text, width)}" for label, text in parts if text)
     return "\n".join(["<case>", *lines, "</case>"])
 
 
@@ -120,10 +120,10 @@ def _said(call: Call) -> str:
     return " ".join(filter(None, [reply.text, *tools, *ending]))
 
 
-def _clipped(text: str, width: int) -> str:
+def clipped(text: str, width: int) -> str:
     """Both ends are kept, since a question or a final answer tends to come last."""
     return text if len(text) <= width else f"{text[: width // 2]} [...] {text[-width // 2 :]}"
 
 
-def _copied(text: str, before: Prompt, after: Prompt) -> bool:
+def copied(text: str, before: Prompt, after: Prompt) -> bool:
     return len(text) >= _LONG_ENOUGH_TO_BE_A_COPY and text in after.text and text not in before.text

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from itertools import cycle, islice
+from statistics import fmean
 
 from burnish.core import Candidate, Case, Outcome
-from burnish.strategies.failures import find_failures, open_failures, searched_enough
+from burnish.strategies.failures import PERFECT, find_failures, open_failures, searched_enough
 from burnish.strategies.merging import Edit, lifts, merged, proven_edits, rivals_edits, whole_edits
-from burnish.strategies.racing import Comparison, compare, race, together
+from burnish.strategies.racing import Comparison, compare, race, scores, together
 from burnish.strategies.rewriter import rewrite
 from burnish.strategies.sharing import Operator
 from burnish.strategies.standings import Turn, leaders, spare
 
 _FAILURES_EACH = 4
 _ROLLOUTS_EACH = 18  # To find a rewrite's failures, screen it, and pay its share of a race.
-_RIVALS = 4
+_RIVALS = 32
 _CHALLENGERS = 3
-# The cases that a rewrite was made for flatter it, so they count for this much of one that it wasn't.
-_CREDIT = 0.5
+_CREDIT = 0.5  # The cases that a rewrite was made for flatter it, so they count for less.
 _SURE = 0.7
 
 
@@ -28,6 +28,8 @@ class Rewriting(Operator):
 
     async def propose(self, turn: Turn) -> None:
         siblings = max(1 + (turn.rollouts >= _ROLLOUTS_EACH), turn.rollouts // _ROLLOUTS_EACH)
+        if _grafts_have_failed(turn):
+            siblings = min(siblings, _CHALLENGERS + 1)  # More could not be raced.
         found = await find_failures(turn, siblings * _FAILURES_EACH)
         groups = turn.vocabulary.grouped(found, _FAILURES_EACH)
         groups = list(islice(cycle(groups), min(siblings, 2 * len(groups))))
@@ -41,11 +43,17 @@ class Rewriting(Operator):
         await together(*(search.run(child, _shown(turn, child)) for child in children))
         children.sort(key=lambda child: (-_unmatched(turn, child), child.size, child.id))
         grafted = await _graft(turn, children)
-        await _challenge(turn, children, bar=0.5 if grafted else 0.0)
+        await search.log("graft", won=grafted)
+        await _challenge(turn, children, grafted=grafted)
         for child in children:
             if search.status(child) == "pending":
                 result = compare(search, child, _parent(turn, child), _shown(turn, child))
                 await search.decide(child, False, f"{result} that it was shown; not raced whole")
+
+
+def _grafts_have_failed(turn: Turn) -> bool:
+    recent = turn.search.events("graft")[-2:]
+    return bool(recent) and not any(each["won"] for each in recent)
 
 
 async def _rewrite(turn: Turn, cases: Sequence[Case], number: int) -> None:
@@ -79,7 +87,7 @@ async def _graft(turn: Turn, children: Sequence[Candidate]) -> bool:
         for edit in proven_edits(turn, child, _parent(turn, child), _shown(turn, child))
     ]
     edits += [edit for rival in _rivals(turn) for edit in rivals_edits(turn, rival)]
-    graft, made = merged(turn, edits)
+    graft, made = merged(turn, sorted(edits, key=lambda edit: -len(edit.cases)))
     if not made or not await _entered(turn, graft):
         return False
     donors = {edit.donor.id for edit in made}
@@ -98,14 +106,15 @@ async def _graft(turn: Turn, children: Sequence[Candidate]) -> bool:
     return await turn.settle(graft, result, won=kept and result.ahead, mended=mended)
 
 
-async def _challenge(turn: Turn, children: Sequence[Candidate], bar: float) -> None:
+async def _challenge(turn: Turn, children: Sequence[Candidate], *, grafted: bool) -> None:
     """Race the children whose gains the leader still lacks: general advice, or a fresh start."""
-    hopeful = [each for each in children if _unmatched(turn, each) > bar * len(each.notes["shown"])]
-    hopeful.sort(key=lambda child: -_unmatched(turn, child))
-    room = min(
-        _CHALLENGERS, 1 + turn.rollouts // (3 * turn.block), spare(turn.search) // turn.block
-    )
-    heats = await together(*(_heat(turn, child) for child in hopeful[: max(not bar, room)]))
+    share = {child.id: _unmatched(turn, child) / len(child.notes["shown"]) for child in children}
+    ranked = sorted(children, key=lambda child: -share[child.id])
+    room = min(_CHALLENGERS, turn.rollouts // (2 * turn.block), spare(turn.search) // turn.block)
+    hopeful = [child for child in ranked if share[child.id] > (0.5 if grafted else 0.3)][:room]
+    if not grafted:
+        hopeful = hopeful or [child for child in ranked[:1] if share[child.id] > 0]
+    heats = await together(*(_heat(turn, child) for child in hopeful))
     crowned = False
     for child, runner, result in sorted(heats, key=lambda heat: -heat[2].chance):
         mended = result.head_start / _CREDIT
@@ -181,11 +190,11 @@ def _improved(turn: Turn, children: Sequence[Candidate], donors: set[str]) -> li
 
 
 def _rivals(turn: Turn) -> list[Candidate]:
-    """Recent candidates that ran a whole race, and so may win cases that the leader loses."""
-    recent = islice(reversed(list(turn.search.candidates.values())[-40:]), 40)
-    raced = [each for each in recent if len(turn.search.outcomes(each)) > turn.block]
-    rivals = {each.id: each for each in (*raced[:_RIVALS], *leaders(turn.search, 3)[1:])}
-    return [rival for rival in rivals.values() if rival.id != turn.leader.id]
+    """Recent candidates and past leaders, which may win cases that the leader loses."""
+    search = turn.search
+    recent = [search.candidates[id] for id in islice(reversed(search.candidates), _RIVALS)]
+    rivals = {each.id: each for each in (*recent, *leaders(search, 4))}
+    return [rival for rival in rivals.values() if search.status(rival) != "pending"]
 
 
 def _neighbours(turn: Turn, edits: Sequence[Edit], targets: Sequence[Case]) -> list[Case]:
@@ -199,9 +208,15 @@ def _neighbours(turn: Turn, edits: Sequence[Edit], targets: Sequence[Case]) -> l
 
 
 def _others(turn: Turn, shown: Sequence[Case], count: int) -> list[Case]:
-    """Train cases that a child was not made for, first those where the leader's score is free."""
-    rng, train = turn.search.rng("others"), turn.search.train
-    known = turn.scored(turn.leader)
-    rng.shuffle(known)
-    pool = {case.id: case for case in (*known, *rng.sample(train, min(len(train), 2 * count)))}
-    return [case for case in pool.values() if case not in shown][:count]
+    """Train cases that a child was not made for, and on which the leader's score is free.
+
+    Those were picked as likely failures, where harm cannot show, so the leader's successes are
+    given their true share.
+    """
+    known = [case for case in turn.scored(turn.leader) if case not in shown]
+    turn.search.rng("others").shuffle(known)
+    values = scores(turn.search, turn.leader, known)
+    known.sort(key=lambda case: values[case.id] < PERFECT)
+    held_out = scores(turn.search, turn.leader, turn.held_out(2)).values()
+    successes = round(count * fmean([value >= PERFECT for value in held_out] or [0.5]))
+    return known[:successes] + known[successes:][::-1][: count - successes]

@@ -99,7 +99,8 @@ def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, 
 def _round_size(search: Search) -> int:
     rounds = min(_ROUNDS, search.settings.rounds or _ROUNDS)
     size = min(whole_budget(search) // rounds, max(_LARGEST_ROUND, 4 * search.concurrency))
-    return max(1, min(max(size, _SMALLEST_ROUND), spare(search)))
+    size, left = max(size, _SMALLEST_ROUND), spare(search)
+    return size if left > 1.4 * size else max(1, left)
 
 
 def _written_off(search: Search, record: Record) -> bool:

@@ -79,7 +79,7 @@ class Turn:
     async def settle(
         self, candidate: Candidate, result: Comparison, *, won: bool, mended: float = 0.0
     ) -> bool:
-        """Crown a challenger or reject it. `mended` is its net gain on the cases it was made for."""
+        """Crown a challenger or reject it. `mended` is its net gain on the cases it was shown."""
         why = f"{result} against the leader"
         if won:
             error = result.noise / max(1, result.cases)

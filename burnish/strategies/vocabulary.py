@@ -15,6 +15,7 @@ _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _PLURAL = re.compile(r"(?<=[a-z]{3})s$")
 _COMMON = 0.5  # A word in more than this share of the cases tells none of them apart.
 _NEARLY_AS_CLOSE = 0.8
+_ANSWER_WORD = 0.5  # Naming the answer says less about which case is meant than naming the input.
 _MOST_CASES = 500
 _MOST_CHARACTERS = 4000
 _SAYS_THE_SAME = 0.85
@@ -34,7 +35,7 @@ class Vocabulary:
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._cases = cases[:_MOST_CASES]
-        self._words: dict[str, frozenset[str]] = {}
+        self._words: dict[str, dict[str, float]] = {}
         self._holders: dict[str, list[Case]] = defaultdict(list)
         for case in self._cases:
             for word in self._words_of(case):
@@ -75,9 +76,10 @@ class Vocabulary:
     def _likeness(self, case: Case, group: Sequence[Case]) -> float:
         return max(self._shared(self._words_of(case), member) for member in group)
 
-    def _shared(self, found: frozenset[str], case: Case) -> float:
+    def _shared(self, found: Iterable[str], case: Case) -> float:
         # fsum, because a set's order differs between processes and a resumed run must agree.
-        return math.fsum(map(self._weight, found & self._words_of(case)))
+        held = self._words_of(case)
+        return math.fsum(held[word] * self._weight(word) for word in held.keys() & found)
 
     def _weight(self, word: str) -> float:
         count = len(self._holders.get(word, ())) or 1
@@ -87,8 +89,9 @@ class Vocabulary:
     def _is_telling(self, word: str) -> bool:
         return word in self._holders and self._weight(word) > 0
 
-    def _words_of(self, case: Case) -> frozenset[str]:
+    def _words_of(self, case: Case) -> dict[str, float]:
         if case.id not in self._words:
-            parts = (case.text, as_text(case.expected))
-            self._words[case.id] = words("\n".join(part[:_MOST_CHARACTERS] for part in parts))
+            answer = words(as_text(case.expected)[:_MOST_CHARACTERS])
+            given = words(case.text[:_MOST_CHARACTERS])
+            self._words[case.id] = dict.fromkeys(answer, _ANSWER_WORD) | dict.fromkeys(given, 1.0)
         return self._words[case.id]
