@@ -115,7 +115,7 @@ class Pool:
         """Each prompt's first call. One that used tools is left out: its answer came from them."""
         demos = {}
         for name, prompt in self._prompts.items():
-            calls = [call for call in rollout.calls if name in call.prompts]
+            calls = [call for call in rollout.calls if name in call.prompts[:1]]
             if not calls or any(call.reply.tool_calls for call in calls):
                 continue
             inputs, reply = calls[0].inputs, calls[0].reply

@@ -1,0 +1,130 @@
+import json
+import re
+
+import pytest
+
+import burnish
+from burnish import Case, Demo, Prompt
+from burnish.evals import Exact, Label, Structured
+
+
+def tickets(classes=3, each=30, kinds=1, padding=""):
+    """A ticket's first word is its kind, and each class has some kinds of its own."""
+    return [
+        Case({"text": f"kind{c}x{n % kinds} ticket {c}n{n}{padding}"}, f"queue{c}")
+        for c in range(classes)
+        for n in range(each)
+    ]
+
+
+def demos_in(body):
+    turns = [each["content"] for each in body["messages"] if each["role"] != "system"]
+    return list(zip(turns[:-1:2], turns[1::2], strict=True))
+
+
+def question_in(body):
+    return body["messages"][-1]["content"]
+
+
+def imitate(body):
+    """Knows a kind of ticket only from a demo of that kind."""
+    known = {question.split()[0]: answer for question, answer in demos_in(body)}
+    return known.get(question_in(body).split()[0], "no idea")
+
+
+@pytest.fixture
+def optimize(server):
+    server.script = imitate
+
+    def run(cases, program="Route it.", evaluator=None, calls=200, **options):
+        options = {"model": server.model(), "strategy": "demos"} | options
+        budget = burnish.Budget(calls=calls)
+        return burnish.optimize(program, cases, [evaluator or Label()], budget=budget, **options)
+
+    return run
+
+
+def test_demos_teach_the_task_and_never_come_from_cases_that_judge_them(optimize, server):
+    result = optimize(tickets())
+    assert (result.verdict, result.test.best) == ("improved", 1.0)
+    assert result.prompts["main"].text == "Route it."
+    shown = {question for body in server.requests for question, _ in demos_in(body)}
+    # The starting prompt runs on validation and test cases alone.
+    held_out = {question_in(body) for body in server.requests if not demos_in(body)}
+    assert len(held_out) > result.test.cases
+    assert not shown & held_out
+
+
+def test_cases_that_the_leader_gets_wrong_are_added(optimize):
+    cases = tickets(classes=2, each=90, kinds=6)
+    first, later = optimize(cases, rounds=1), optimize(cases, calls=450)
+    assert len(first.prompts["main"].demos) == 8
+    assert first.test.best < 0.9 < later.test.best
+
+
+def test_demos_that_are_not_needed_are_dropped(optimize):
+    result = optimize(tickets(), calls=300)
+    assert len(result.prompts["main"].demos) == 3
+
+
+def test_demos_that_change_nothing_are_not_shipped(optimize, server):
+    server.script = lambda body: "queue0"
+    assert optimize(tickets(), calls=120).prompts["main"].demos == ()
+
+
+@pytest.mark.parametrize("cap", [0, 2])
+def test_the_cap_holds_for_every_request(optimize, server, cap):
+    result = optimize(tickets(), calls=120, demos=cap)
+    assert max(len(demos_in(body)) for body in server.requests) == cap
+    assert ("cap on demos is 0" in str(result)) == (cap == 0)
+
+
+def test_the_users_own_demos_stay_and_count_towards_the_cap(optimize):
+    own = Demo({"text": "mine"}, "queue0")
+    result = optimize(tickets(), Prompt("main", "Route it.", demos=(own,)), demos=4)
+    assert result.prompts["main"].demos[0] == own
+    assert (len(result.prompts["main"].demos), result.test.best) == (4, 1.0)
+
+
+def test_each_of_77_classes_gets_one_demo(optimize):
+    demos = optimize(tickets(classes=77, each=5), rounds=1).prompts["main"].demos
+    assert len(demos) == len({demo.output for demo in demos}) == 77
+
+
+def test_long_inputs_mean_fewer_demos(optimize, server):
+    optimize(tickets(padding=" word" * 500), calls=120)
+    assert max(len(demos_in(body)) for body in server.requests) == 3
+
+
+def test_inputs_too_long_for_demos_are_explained_and_a_cap_allows_them(optimize):
+    cases = tickets(each=15, padding=" word" * 2000)
+    assert "too long for demos" in str(optimize(cases))
+    assert optimize(cases, demos=3, rounds=1).test.best == 1.0
+
+
+def test_reasoning_demos_are_the_models_own_working_on_cases_that_it_got_right(optimize, server):
+    def reason(body):
+        c, n = map(int, re.search(r"(\d+)n(\d+)", question_in(body)).groups())
+        return f"I see {c}n{n}. <answer>queue{c if demos_in(body) or n % 4 == 0 else 9}</answer>"
+
+    server.script = reason
+    result = optimize(tickets(), reasoning=True)
+    assert result.test.best == 1.0
+    for demo in result.prompts["main"].demos:
+        c, n = re.search(r"(\d+)n(\d+)", demo.inputs["text"]).groups()
+        assert demo.output == f"I see {c}n{n}. <answer>queue{c}</answer>"
+
+
+def test_a_model_that_never_succeeds_gives_nothing_to_bootstrap(optimize):
+    assert "no rollout did well enough" in str(optimize(tickets(each=12), reasoning=True))
+
+
+def test_an_extracted_list_is_shown_whole_and_several_references_as_one(optimize, server):
+    cases = [Case({"text": f"a{n} b{n}"}, [f"a{n}", f"b{n}"]) for n in range(40)]
+    schema = {"type": "array", "items": {"enum": [word for c in cases for word in c.expected]}}
+    for evaluator, shown in ((Structured(schema), json.dumps), (Exact(), min)):
+        server.requests.clear()
+        optimize(cases, evaluator=evaluator, rounds=1)
+        demos = {demo for body in server.requests for demo in demos_in(body)}
+        assert demos
+        assert all(answer == shown(question.split()) for question, answer in demos)
