@@ -125,6 +125,10 @@ def _infer_inputs(table: Table, free: list[str], *, optional: bool) -> list[str]
     if optional or (known and all(name in known or _is_aside(table, name) for name in names)):
         return known
     if len(names) == 1:
+        # Next to a lone column of tags, the text is more likely in `comment` or `source`.
+        rivals = [name for name in free if not is_id(name) and not _is_aside(table, name)]
+        if rivals and _is_aside(table, names[0]):
+            raise _doubt(table, "the input", "--input", rivals)
         return names
     if not names:
         raise InputError(
