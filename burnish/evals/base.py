@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from itertools import compress
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, cast
 
@@ -74,7 +75,7 @@ class Evaluator(ABC):
             return rows, lambda sums: sums[:, 0] / sums[:, 1]
 
         def of_chosen(chosen: Matrix) -> float:
-            return self.aggregate([scores[index] for index in np.flatnonzero(chosen)]) or 0.0
+            return self.aggregate(list(compress(scores, chosen))) or 0.0
 
         return np.eye(len(scores)), lambda sums: np.array([of_chosen(row) for row in sums])
 

@@ -38,7 +38,7 @@ class Override:
 def read_overrides(given: Mapping[str, Any], prefix: str = "") -> dict[str, Override]:
     """Overrides by dotted path. Nested tables will do, which is how TOML reads a dotted key."""
     known = [field.name for field in fields(Override)]
-    overrides = {}
+    overrides: dict[str, Override] = {}
     for key, entry in given.items():
         path = f"{prefix}{key}".replace("[].", ".")
         entry = {"method": entry} if isinstance(entry, str) else entry

@@ -104,7 +104,8 @@ def _wanted(function: Callable[..., Any], name: str) -> tuple[list[str], dict[st
     except ValueError:
         return ["output", "expected"], {}
     spare = [source for source in ("output", "expected") if source not in parameters]
-    positional, named = [], {}
+    positional: list[str] = []
+    named: dict[str, str] = {}
     for key, parameter in parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL and not named:
             positional += spare

@@ -14,6 +14,7 @@ from burnish.evals.similarity import Similarity
 from burnish.evals.structured import Structured
 from burnish.evals.text import Contains, Exact
 from burnish.evals.tools import ToolSelection
+from burnish.evals.turns import Turns
 
 _CLASSES: list[type[Evaluator]] = [
     Label,
@@ -26,6 +27,7 @@ _CLASSES: list[type[Evaluator]] = [
     ComparisonJudge,
     Structured,
     ToolSelection,
+    Turns,
     Function,
 ]
 KINDS = {cls.kind: cls for cls in _CLASSES}
