@@ -58,7 +58,7 @@ class Pool:
     @cached_property
     def bootstrapped(self) -> list[Example]:
         """From every candidate's best rollouts, the latest candidate's first."""
-        known = [self.search.outcomes(each) for each in reversed(self.search.candidates.values())]
+        known = [self.search.outcomes(each) for each in self.search.candidates.values()][::-1]
         outcomes = [each[case.id] for each in known for case in self.cases if case.id in each]
         best = max((each.grade.value or 0 for each in outcomes), default=0)
         bar = max(_PASS, _NEAR_THE_BEST * best)

@@ -85,7 +85,7 @@ class LocalChatModel(BaseChatModel):
         pieces = queue.SimpleQueue[str | None]()
         with self._running(messages, stop, kwargs, pieces.put) as completion:
             while (text := pieces.get()) is not None:
-                yield ChatGenerationChunk(message=AIMessageChunk(text))
+                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
             yield self._last_chunk(completion.result())
 
     async def _astream(
@@ -104,7 +104,7 @@ class LocalChatModel(BaseChatModel):
         await asyncio.to_thread(self.load)
         with self._running(messages, stop, kwargs, put) as completion:
             while (text := await pieces.get()) is not None:
-                yield ChatGenerationChunk(message=AIMessageChunk(text))
+                yield ChatGenerationChunk(message=AIMessageChunk(content=text))
             yield self._last_chunk(completion.result())
 
     @contextmanager
@@ -132,7 +132,7 @@ class LocalChatModel(BaseChatModel):
 
     def _last_chunk(self, completion: "Completion") -> ChatGenerationChunk:
         message = AIMessageChunk(
-            "",
+            content="",
             chunk_position="last",
             response_metadata={"finish_reason": completion.finish_reason, "model_name": self.model},
             usage_metadata={

@@ -67,7 +67,9 @@ class Checkpoint:
     @cached_property
     def _shards(self) -> dict[str, Any]:
         try:
-            shards = [safe_open(path, "numpy") for path in self.folder.glob(WEIGHT_FILES)]
+            shards: list[Any] = [
+                safe_open(path, "numpy") for path in self.folder.glob(WEIGHT_FILES)
+            ]
         except SafetensorError as error:
             raise self.unusable(f"its weights are damaged ({error})") from error
         return {key: shard for shard in shards for key in shard.keys()}  # noqa: SIM118

@@ -69,8 +69,8 @@ class _Graph:
         size = math.gcd(width, 64)
         signs = np.random.default_rng(0).choice([-1, 1], (size, 1))
         rotation = (hadamard(size) * signs / math.sqrt(size)).astype(np.float32)
-        x = self.op("MatMul", self.op("Reshape", x, np.int64([-1, size])), rotation)
-        x = self.op("Reshape", x, np.int64([1, -1, width]))
+        x = self.op("MatMul", self.op("Reshape", x, np.array([-1, size], np.int64)), rotation)
+        x = self.op("Reshape", x, np.array([1, -1, width], np.int64))
         peak = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
         scale = self.op("Div", self.op("Max", peak, np.float32(1e-12)), np.float32(127))
         x = self.op("QuantizeLinear", self.op("Div", x, scale), np.float32(1), np.uint8(128))
@@ -92,7 +92,7 @@ class _Llama:
         speeds = float(checkpoint.setting("rope_theta")) ** (-np.arange(0, size, 2) / size)
         angles = np.outer(np.arange(checkpoint.chat["context"] + 1), speeds)
         self.rotary = [graph.constant(wave(angles).astype(np.float32)) for wave in (np.cos, np.sin)]
-        self.last = graph.op("Sub", "length", np.int32([1]))
+        self.last = graph.op("Sub", "length", np.ones(1, np.int32))
 
     def build(self) -> Any:
         op = self.graph.op
