@@ -16,7 +16,7 @@ import openpyxl
 from burnish.data import load_cases, split_cases
 
 SIZES = (10_000, 100_000)
-REPEATS = 5
+REPEATS = 3
 WORDS = ["card", "payment", "late,", "refund", "café", '"urgent"', "transfer", "why", "my", "fee"]
 
 
@@ -42,10 +42,13 @@ def write(path: Path, size: int) -> Path:
     return path
 
 
-def seconds(path: Path) -> float:
+def seconds(path: Path, size: int) -> float:
+    """The mean over equal work at each size: a lone short run could fall in a quiet moment."""
+    runs = max(SIZES) // size
     start = time.process_time()
-    split_cases(load_cases(path))
-    return time.process_time() - start
+    for _ in range(runs):
+        split_cases(load_cases(path))
+    return (time.process_time() - start) / runs
 
 
 def megabytes(path: Path) -> float:
@@ -67,7 +70,7 @@ def main() -> None:
         for suffix in ("csv", "jsonl", "xlsx"):
             paths = [write(Path(folder, f"{size}.{suffix}"), size) for size in SIZES]
             # Taking turns exposes both sizes to the same changes in the machine's load.
-            rounds = [[seconds(path) for path in paths] for _ in range(REPEATS)]
+            rounds = [list(map(seconds, paths, SIZES)) for _ in range(REPEATS)]
             times = cells(*map(min, zip(*rounds, strict=True)), "s")
             print(f"| {suffix} | {times} | {cells(*map(megabytes, paths), 'MB')} |", flush=True)
 

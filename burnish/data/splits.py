@@ -1,8 +1,10 @@
 """Dividing cases into train, validation and test."""
 
+import gc
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from burnish.core import Case, digest
@@ -26,6 +28,19 @@ class Split:
     test: list[Case]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    # Splitting makes no cycles, yet its many small lists set off passes over every case.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def split_cases(
     cases: Sequence[Case],
     *,

@@ -1,3 +1,4 @@
+import gc
 from collections import Counter
 
 import pytest
@@ -121,3 +122,8 @@ def test_the_audit_names_what_it_finds(more, finding):
 def test_the_audit_says_what_little_data_can_prove(size, finding):
     (found,) = audit(labelled(a=size, b=size), "classification")
     assert finding in found
+
+
+def test_garbage_collection_is_on_again_after_a_split():
+    split_cases(labelled(a=9))
+    assert gc.isenabled()
