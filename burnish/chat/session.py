@@ -4,9 +4,9 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
@@ -19,6 +19,7 @@ from burnish.errors import RunError
 from burnish.graphs.episode import EpisodeGraph, build_episode
 from burnish.lessons.blocking import as_reply
 from burnish.lessons.memory import Memory
+from burnish.models.secrets import public_url
 from burnish.nodes.episode import Cast, Steps
 from burnish.prompts.reading import without_thinking
 
@@ -44,6 +45,30 @@ def open_memory(home: Path, name: str) -> Iterator[Memory]:
 
 
 @dataclass(frozen=True)
+class Settings:
+    """What an assistant remembers of its command line."""
+
+    model: str | None = None
+    base_url: str | None = None
+    owner: str = ""
+
+    @classmethod
+    def load(cls, memory: Memory, model: str | None, url: str | None, owner: str | None) -> Self:
+        kept = cls(**(memory.note("settings") or {}))
+        # An address belongs to its provider, and must not be sent another provider's key.
+        same = not model or model.partition(":")[0] == (kept.model or "").partition(":")[0]
+        return cls(
+            model or kept.model,
+            kept.base_url if url is None and same else url or None,
+            kept.owner if owner is None else owner,
+        )
+
+    def save(self, memory: Memory) -> None:
+        public = replace(self, base_url=self.base_url and public_url(self.base_url))
+        memory.set_note("settings", asdict(public))
+
+
+@dataclass(frozen=True)
 class Streaming:
     """An `Ask` that shows the reply as it comes, less its thinking."""
 
@@ -53,7 +78,7 @@ class Streaming:
     async def __call__(
         self, messages: Sequence[Message], *, model: Any = None, salt: str = ""
     ) -> Reply:
-        whole: BaseMessage = AIMessageChunk("")
+        whole: BaseMessage = AIMessageChunk(content="")
         shown = ""
         for chunk in self.model.stream([dict(message) for message in messages]):
             whole += chunk  # type: ignore[assignment]

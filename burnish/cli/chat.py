@@ -39,8 +39,9 @@ def chat(
     ] = False,
 ) -> None:
     """Talk to an assistant that learns from your complaints. /good or /bad ends an episode."""
-    from burnish.chat.session import open_memory
-    from burnish.cli.talk import Settings, Talk
+    from burnish.chat.session import Settings, open_memory
+    from burnish.cli.assembly import text_or_file
+    from burnish.cli.talk import Talk
     from burnish.store import default_home
 
     if not name.strip():
@@ -48,7 +49,7 @@ def chat(
     if as_json and not instructions:
         raise InputError("A chat cannot be printed as JSON; add --instructions, or drop --json.")
     with open_memory(default_home(), name) as memory:
-        settings = Settings.load(memory, model, base_url, owner)
+        settings = Settings.load(memory, model, base_url, text_or_file(owner))
         talk = Talk(name, memory, settings, method.value, timeout)
         if as_json:
             rules = [rule.to_dict() for rule in memory.rules()]

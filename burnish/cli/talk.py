@@ -8,14 +8,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from burnish.chat.session import Session, Streaming
+from burnish.chat.session import Session, Settings, Streaming
 from burnish.cli.console import err, out, plain, print_diff
 from burnish.errors import BurnishError, InputError, RunError
 from burnish.lessons.blocking import ModelAsk
@@ -40,30 +40,6 @@ HELP = """\
 /export FILE     save the instructions as a plain prompt
 /erase NAME      delete all that this assistant has stored
 /quit            leave; an unfinished episode is kept"""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What an assistant remembers of its command line."""
-
-    model: str | None = None
-    base_url: str | None = None
-    owner: str = ""
-
-    @classmethod
-    def load(cls, memory: Memory, model: str | None, url: str | None, owner: str | None) -> Self:
-        kept = cls(**(memory.note("settings") or {}))
-        # An address belongs to its provider, and must not be sent another provider's key.
-        same = not model or model.partition(":")[0] == (kept.model or "").partition(":")[0]
-        return cls(
-            model or kept.model,
-            kept.base_url if url is None and same else url or None,
-            kept.owner if owner is None else _text_or_file(owner),
-        )
-
-    def save(self, memory: Memory) -> None:
-        public = replace(self, base_url=self.base_url and public_url(self.base_url))
-        memory.set_note("settings", asdict(public))
 
 
 class Talk:
@@ -256,13 +232,6 @@ class Talk:
         self.memory.erase()
         self.settings.save(self.memory)
         _note("The rules, their history and the episodes are deleted.")
-
-
-def _text_or_file(value: str) -> str:
-    try:
-        return Path(value[1:]).read_text("utf-8-sig").strip() if value.startswith("@") else value
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {value[1:]} ({error}); give a UTF-8 text file.") from None
 
 
 def _show(text: str) -> None:

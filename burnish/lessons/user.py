@@ -29,7 +29,7 @@ class SimulatedUser:
         listed = (
             wishes if isinstance(wishes, Iterable) and not isinstance(wishes, str) else [wishes]
         )
-        self.wishes = AllOf(tuple(map(as_filter, listed)))  # type: ignore[arg-type]
+        self.wishes = AllOf(tuple(map(as_filter, listed)))
         self.tries = tries
         check_count(tries, "The number of tries")
         if not self.wishes.filters:

@@ -45,7 +45,7 @@ class EpisodeOutput(TypedDict, total=False):
     instructions: str
 
 
-class EpisodeState(EpisodeInput, EpisodeOutput, total=False):  # type: ignore[misc]
+class EpisodeState(EpisodeInput, EpisodeOutput, total=False):
     reflected: bool
 
 
