@@ -23,10 +23,11 @@ _COPING = 0.7  # A model that scores this much needs a hint, not a lesson.
 _ROOM_TO_GROW = 1.5
 _NEARLY_PERFECT = 0.95
 _MENDS_IN_A_ROW = 2
+_REMEMBERED = 100
 
 # How likely a challenger must be to be better than the leader. Demos make every call dearer for
 # good, so the first must prove themselves, and a set of half the size need only keep up.
-_SURE = {"first": 0.93, "mend": 0.55, "fresh": 0.75, "fewer": 0.49}
+_SURE = {"first": 0.97, "mend": 0.55, "fresh": 0.75, "fewer": 0.49}
 
 
 class _Plan(NamedTuple):
@@ -50,7 +51,7 @@ class ChoosingDemos(Operator):
         search, leader = turn.search, turn.leader
         tried = [
             each.notes["move"]
-            for each in search.candidates.values()
+            for each in list(search.candidates.values())[-_REMEMBERED:]
             if each.operator == self.name and each.parents == (leader.id,)
         ]
         unrun = await _probe(turn, Pool(search, leader), tried)
@@ -73,7 +74,7 @@ class ChoosingDemos(Operator):
             cases = [case for case in turn.search.validation if case.id not in shown]
             cases = cases[: max(2 * turn.block, turn.rollouts)]
             sure = _SURE[move]
-            settled = (sure - 0.35, 0.975 if move in ("first", "fewer") else 0.93)
+            settled = (sure - 0.35, 0.995 if move in ("first", "fewer") else 0.93)
             result = await race(turn.search, child, turn.leader, cases, turn.block, settled=settled)
             await turn.settle(child, result, won=result.cases > 0 and result.chance > sure)
 
