@@ -1,0 +1,75 @@
+"""Going on without the last few calls of a batch, when they are far slower than the rest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from typing import Self
+
+_FEW = 0.2
+_PATIENCE = 2  # Times as long as the rest took.
+_LEAST_WAIT = 0.5
+_STEPS = 5
+
+
+class Stragglers:
+    """Jobs that were left behind go on, so what they pay for is stored and used later."""
+
+    def __init__(self) -> None:
+        self._running: dict[Hashable, asyncio.Future[object]] = {}
+        self._left_behind: set[Hashable] = set()
+
+    async def run(self, jobs: Mapping[Hashable, Callable[[], Awaitable[object]]]) -> None:
+        """Wait for nearly all of the jobs. One whose key is still running is not started again."""
+        self._collect()
+        for key in [key for key in jobs if key not in self._running]:
+            self._running[key] = asyncio.ensure_future(jobs[key]())
+        tasks = {key: self._running[key] for key in jobs if key not in self._left_behind}
+        await _nearly_all(set(tasks.values()))
+        self._left_behind.update(key for key, task in tasks.items() if not task.done())
+        self._collect()
+        for task in tasks.values():
+            if task.done():
+                task.result()
+
+    async def finish(self) -> None:
+        while waiting := [task for task in self._running.values() if not task.done()]:
+            await asyncio.wait(waiting)
+        self._collect()
+
+    def _collect(self) -> None:
+        """Forget the finished jobs, and raise the error of any that failed."""
+        finished = [key for key, task in self._running.items() if task.done()]
+        self._left_behind.difference_update(finished)
+        errors = [self._running.pop(key).exception() for key in finished]
+        if error := next(filter(None, errors), None):
+            raise error
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """After an error the calls in flight are let finish; after an interrupt they are not."""
+        tasks = list(self._running.values())
+        for task in tasks if kind and not issubclass(kind, Exception) else ():
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _nearly_all(tasks: set[asyncio.Future[object]]) -> None:
+    clock, few = asyncio.get_running_loop().time, int(_FEW * len(tasks))
+    started = clock()
+    enough, left = asyncio.Event(), set(tasks)
+
+    def count(task: asyncio.Future[object]) -> None:
+        left.discard(task)
+        if len(left) <= few:
+            enough.set()
+
+    for task in tasks:
+        task.add_done_callback(count)
+    if tasks:
+        await enough.wait()
+    patience = max(_LEAST_WAIT, _PATIENCE * (clock() - started))
+    # In steps, so that a pause of this whole process does not pass for a slow call.
+    for _ in range(_STEPS):
+        if left:
+            await asyncio.wait(set(left), timeout=patience / _STEPS)
