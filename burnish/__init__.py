@@ -7,8 +7,10 @@ from burnish.core import Budget, Case, Demo, Prompt, Rollout, Score
 from burnish.errors import BurnishError, InputError, RunError
 
 if TYPE_CHECKING:
+    from burnish.api.deployment import deployed, prompt_template
     from burnish.api.evaluate import aevaluate, evaluate
     from burnish.api.optimize import aoptimize, aresume, load_result, optimize, resume
+    from burnish.api.studio import optimize_graph
     from burnish.data import load_cases
     from burnish.programs.app import App, apply
     from burnish.programs.individual import Individual
@@ -20,6 +22,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `burnish --help` does not wait for LangGraph.
 _LAZY = {
+    "api.deployment": ["deployed", "prompt_template"],
+    "api.studio": ["optimize_graph"],
     "api.evaluate": ["aevaluate", "evaluate"],
     "api.optimize": ["aoptimize", "aresume", "load_result", "optimize", "resume"],
     "data": ["load_cases"],
@@ -50,10 +54,13 @@ __all__ = [
     "aoptimize",
     "apply",
     "aresume",
+    "deployed",
     "evaluate",
     "load_cases",
     "load_result",
     "optimize",
+    "optimize_graph",
+    "prompt_template",
     "resume",
 ]
 

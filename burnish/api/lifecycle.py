@@ -1,7 +1,6 @@
 """Creating a run, starting it, and taking it up again."""
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ from burnish.core import Budget, Case
 from burnish.errors import BurnishError, RunError
 from burnish.graphs.optimize import build_optimize
 from burnish.nodes.state import State, Step
+from burnish.rollouts.context import untraced
 from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan
 from burnish.runs.result import Result, result_of
@@ -86,7 +86,7 @@ async def _drive(run: Run) -> None:
     graph = build_optimize(bind).compile(name="burnish.optimize")
     work = graph.ainvoke({"name": run.record.name}, {"recursion_limit": _STEPS})
     # A fresh context, or inside a user's graph these steps would join its checkpoints.
-    await asyncio.create_task(work, context=contextvars.Context())
+    await asyncio.create_task(work, context=untraced())
 
 
 def _discard_if_empty(store: Store, record: RunRecord) -> bool:

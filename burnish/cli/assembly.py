@@ -23,9 +23,9 @@ from burnish.data import Cases, cases_from, read_table
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
 from burnish.evals.specs import from_spec
-from burnish.models import chat_model, describe_model
+from burnish.models import describe_model
 from burnish.runs.experiment import Experiment
-from burnish.runs.roles import cast_roles
+from burnish.runs.roles import answering_model, cast_roles
 from burnish.strategies import strategy_from
 from burnish.strategies.base import Strategy
 
@@ -156,7 +156,7 @@ def strategy_of(options: SearchOptions) -> Strategy:
     return strategy_from({"name": options.strategy, **given})
 
 
-def subject_from(options: ProgramOptions, search: SearchOptions, base_url: str | None) -> Any:
+def subject_from(options: ProgramOptions, search: SearchOptions, target: ModelOptions) -> Any:
     """The prompt's text, an App or an Individual."""
     models = {role: getattr(options, f"{role}_model") for role in _ROLES}
     models["compare_with"] = search.compare_with
@@ -175,7 +175,7 @@ def subject_from(options: ProgramOptions, search: SearchOptions, base_url: str |
         from burnish.programs.individual import Individual
 
         own = {
-            role: describe_model(chat_model(name, base_url=base_url, temperature=0))
+            role: describe_model(answering_model(name, target.base_url, target.reply_tokens))
             for role, name in models.items()
             if name
         }
@@ -199,7 +199,7 @@ def experiment_from(
     cases = read_cases(data, reading, prompt=None if program.individual else program.prompt)
     scorecard, task = scorecard_from(scoring, cases, specs)
     passages = [] if program.app else [text_or_file(each) or "" for each in search.freeze or ()]
-    subject = subject_from(program, search, models.base_url)
+    subject = subject_from(program, search, models)
     made = as_program(
         subject, cases, scorecard, task, freeze=passages, reasoning=settings.reasoning
     )

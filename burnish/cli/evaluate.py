@@ -93,7 +93,7 @@ def _assemble(
     from burnish.cli.display import warn
 
     program = replace(program, prompt=assembly.text_or_file(program.prompt))
-    subject, spec = _subject(program, stored, models.base_url)
+    subject, spec = _subject(program, stored, models)
     cases = assembly.read_cases(
         data, reading, prompt=program.prompt, predicted=stored.predicted, earlier=spec.get("data")
     )
@@ -109,7 +109,7 @@ def _assemble(
 
 
 def _subject(
-    program: ProgramOptions, stored: StoredOptions, base_url: str | None
+    program: ProgramOptions, stored: StoredOptions, models: ModelOptions
 ) -> tuple[Any, dict[str, Any]]:
     """What to evaluate, and the spec of the run that it comes from."""
     from burnish.cli.assembly import subject_from
@@ -130,7 +130,7 @@ def _subject(
         return Bundle.load(stored.prompts), {}
     if stored.predicted:
         return Predicted(stored.predicted), {}
-    return subject_from(program, SearchOptions(), base_url), {}
+    return subject_from(program, SearchOptions(), models), {}
 
 
 def _run(assessment: "Assessment") -> "Evaluation":

@@ -103,6 +103,7 @@ def _bundle(run: Run, verdict: str) -> Bundle:
     if own := program.models:
         models["program"] = {str(place): describe_model(each) for place, each in enumerate(own)}
     spec = program.spec() | {"bindings": found["bindings"]}
+    spec["inputs"] = list(run.splits["train"][0].inputs)
     return Bundle(winner.prompts, original, spec, models, run.record.name, verdict)
 
 

@@ -11,6 +11,7 @@ _KINDS = {
     "prompt": "burnish.programs.single:SinglePrompt",
     "app": "burnish.programs.app:App",
     "individual": "burnish.programs.individual:IndividualProgram",
+    "episodes": "burnish.chat.program:Episodes",
 }
 
 

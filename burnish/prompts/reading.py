@@ -7,6 +7,7 @@ _THINKING = re.compile(r"<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL | re.I
 _UNOPENED = re.compile(r"\A.*</think(?:ing)?>\s*", re.DOTALL | re.IGNORECASE)
 _TAGGED = re.compile(r"<prompt>((?:(?!<prompt>).)*?)</prompt>", re.DOTALL | re.IGNORECASE)
 _FENCED = re.compile(r"^(`{3,})([\w-]*)[ \t]*\n(.*)\n\1[ \t]*$", re.DOTALL | re.MULTILINE)
+_INTRODUCTION = re.compile(r"prompt|instruction|version|rewrit|^(sure|here|okay|certainly)\b", re.I)
 _PROSE_LANGUAGES = {"", "text", "txt", "plaintext", "markdown", "md", "prompt"}
 
 
@@ -20,6 +21,8 @@ def read_prompt(reply: str) -> str | None:
     text = without_thinking(reply).replace("\r\n", "\n").strip()
     if tagged := _TAGGED.findall(text):
         return _unfenced(str(tagged[-1]).strip(), whole=True)
+    if inline := re.fullmatch(r"```([^`\n]+)```", text):
+        return inline[1].strip()
     if "<prompt>" in text.lower() or len(re.findall(r"^```", text, re.MULTILINE)) % 2:
         return None
     return _unfenced(text, whole=False)
@@ -31,5 +34,5 @@ def _unfenced(text: str, *, whole: bool) -> str:
     if not fence or fence[2].lower() not in _PROSE_LANGUAGES:
         return text
     before = text[: fence.start()].strip()
-    introduced = not before or re.search(r"prompt|instruction|version|rewrit", before, re.I)
+    introduced = not before or _INTRODUCTION.search(before)
     return fence[3].strip() if fence[0] == text or (introduced and not whole) else text

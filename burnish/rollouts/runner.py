@@ -50,6 +50,7 @@ class Runner:
         self.meter, self.endpoints = meter, endpoints
         self.calls_per_case = calls_per_case
         self.watchers: list[Watcher] = []
+        self.new_context: Callable[[], contextvars.Context] = contextvars.Context
         self.on_outcome: Callable[[], None] = lambda: None
         self.unscored: Counter[str] = Counter()
         self._seen: Counter[str] = Counter()
@@ -93,7 +94,7 @@ class Runner:
                 for case in cases:
                     await self._room.acquire()
                     # A fresh context, or the program would inherit the outer graph's config.
-                    tasks.append(asyncio.create_task(job(case), context=contextvars.Context()))
+                    tasks.append(asyncio.create_task(job(case), context=self.new_context()))
                     tasks[-1].add_done_callback(lambda _: self._room.release())
                     if self.meter.halted:
                         break

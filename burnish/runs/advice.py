@@ -71,6 +71,8 @@ def _why_no_gain(run: Run, winner: Candidate, test: TestScores | None) -> Iterat
     tried = len(run.search.candidates) - 1
     if test and test.baseline >= 0.95:
         yield "The starting prompt leaves little to gain on these cases. Add harder ones."
+    elif not tried:
+        yield f"No candidate was made: {run.history.latest('round').get('stop')}."
     elif winner.id == run.search.baseline.id:
         yield (
             f"None of the {tried} candidates beat the starting prompt on validation, so it stays. "

@@ -50,6 +50,8 @@ class Experiment:
             "parent": self.parent,
             "start": self.start and prompts_to_dict(self.start),
         }
+        if source := getattr(self.cases, "source", None):
+            spec["data"].setdefault("source", source)
         return dict(json.loads(to_json(spec)))
 
     @classmethod

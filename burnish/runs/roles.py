@@ -83,6 +83,12 @@ def cast_roles(
     return Roles(models, tuple(capped))
 
 
+def answering_model(name: str, base_url: str | None, reply_tokens: int | None) -> BaseChatModel:
+    """A model that answers cases beside the target, on the same terms."""
+    usual = _reply_cap("target", name, None) if self_served(name, base_url) else None
+    return chat_model(name, base_url=base_url, max_tokens=reply_tokens or usual, temperature=0.0)
+
+
 def with_rewriter(roles: Roles, rewriter: str | None, rewriter_base_url: str | None) -> Roles:
     """Unlike the target, the rewriter may change in mid-run, since no score depends on it."""
     if not rewriter and not rewriter_base_url:

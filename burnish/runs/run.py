@@ -8,6 +8,7 @@ from functools import cached_property
 
 from burnish.core import Case, Spend
 from burnish.errors import BurnishError
+from burnish.rollouts.context import untraced
 from burnish.rollouts.runner import Runner, Watcher
 from burnish.runs.experiment import Experiment
 from burnish.runs.machinery import open_runner
@@ -131,6 +132,7 @@ async def open_run(
         )
         run = Run(store, record, experiment, splits, runner, observers)
         runner.watchers, runner.meter.on_answer = list(observers), run.report
+        runner.new_context = untraced().copy
         await store.do(runs.set_spec, record, experiment.spec())
         await store.do(runs.set_status, record, "running")
         try:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint studio browser
+
+demo: .venv/.local
+	$(BIN)/burnish demo
+
+test: .venv/.dev browser
+	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+studio: .venv/.dev
+	LANGGRAPH_CLI_NO_ANALYTICS=1 LANGGRAPH_NO_VERSION_CHECK=true $(BIN)/langgraph dev --no-reload $(FLAGS)
+
+# The report's tests need Chromium: the one on PATH, else the system's package, else Playwright's.
+browser: .venv/.dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } \
+	  || $(BIN)/playwright install chromium
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("burnish needs Python 3.11 or later; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.local: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing burnish and the embedded model's runtime into .venv"
+	$(INSTALL) '.[local]'
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing burnish, its extras and the test tools into .venv"
+	$(INSTALL) '.[local,ui,studio,otel,dask,dev]'
+	@touch $@ .venv/.local

@@ -1,0 +1,104 @@
+"""`deployed` and `prompt_template`: a run's prompts, inside an app."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+from langchain_core.prompt_values import ChatPromptValue
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from burnish.api.following import Follower
+from burnish.core import Prompt
+from burnish.errors import InputError
+from burnish.programs.single import MAIN, as_inputs
+from burnish.prompts.bundle import Bundle
+from burnish.prompts.template import template_of
+
+Default = str | Mapping[str, str] | os.PathLike[str] | None
+
+
+class Deployed(Runnable[Any, ChatPromptValue]):
+    """A component's live prompts. As a Runnable, it turns one input into chat messages."""
+
+    def __init__(self, component: str, default: Default, home: str | os.PathLike[str] | None):
+        self.component, self.name = component, f"deployed {component}"
+        self._default = _as_bundle(default)
+        self._follower = Follower(component, home, forgiving=default is not None)
+
+    @property
+    def bundle(self) -> Bundle:
+        if (bundle := self._follower.current() or self._default) is None:
+            raise InputError(
+                f"Nothing is deployed as '{self.component}' in {self._follower.home}. Run "
+                f"`burnish deploy RUN {self.component}`, or give deployed() a default=."
+            )
+        return bundle
+
+    @property
+    def prompts(self) -> Mapping[str, Prompt]:
+        return self.bundle.prompts
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> ChatPromptValue:
+        return self._call_with_config(self._messages, input, config, run_type="prompt")
+
+    def _messages(self, value: Any) -> ChatPromptValue:
+        bundle = self.bundle
+        if len(bundle.prompts) != 1 or bundle.program.get("kind", "prompt") != "prompt":
+            raise InputError(
+                f"'{self.component}' is not a single prompt. Pass it to burnish.apply with its "
+                "app, or read its .prompts."
+            )
+        [prompt] = bundle.prompts.values()
+        if isinstance(value, Mapping) and (columns := bundle.program.get("inputs")):
+            value = _as_measured(value, columns)
+        messages: Any = prompt.messages(as_inputs(prompt, value))
+        return ChatPromptValue(messages=convert_to_messages(messages))
+
+
+def deployed(
+    component: str, *, default: Default = None, home: str | os.PathLike[str] | None = None
+) -> Deployed:
+    """The prompts that are live for a component, followed as they change.
+
+    `default` serves while nothing is: a prompt's text, texts by name, or the path of an exported
+    JSON file. `home` is the store's folder, if not `$BURNISH_HOME` or `.burnish`.
+    """
+    return Deployed(component, default, home)
+
+
+def prompt_template(source: Any, name: str | None = None) -> ChatPromptTemplate:
+    """A template that sends what was measured, from a `Result` or an exported file's path.
+
+    `name` picks a prompt where there are several.
+    """
+    bundle = Bundle.load(source) if isinstance(source, str | os.PathLike) else source
+    bundle = getattr(bundle, "bundle", bundle)
+    if not isinstance(bundle, Bundle):
+        raise InputError(
+            f"A {type(source).__name__} holds no prompts; give a Result or an exported file's path."
+        )
+    return template_of(bundle, name)
+
+
+def _as_measured(values: Mapping[str, Any], columns: list[str]) -> Mapping[str, Any]:
+    """The run's inputs in the run's order, since a graph's state may hold more."""
+    if len(values) == len(columns) == 1 and columns[0] not in values:
+        return {columns[0]: next(iter(values.values()))}
+    if missing := [name for name in columns if name not in values]:
+        raise InputError(f"The input has no '{missing[0]}'; give {', '.join(map(repr, columns))}.")
+    return {name: values[name] for name in columns}
+
+
+def _as_bundle(default: Default) -> Bundle | None:
+    if default is None:
+        return None
+    if isinstance(default, os.PathLike):
+        return Bundle.load(default)
+    if isinstance(default, str) and default.endswith(".json") and len(default.split()) == 1:
+        return Bundle.load(default)
+    texts = {MAIN: default} if isinstance(default, str) else default
+    if not isinstance(texts, Mapping) or not all(isinstance(t, str) for t in texts.values()):
+        raise InputError("The default must be a prompt's text, texts by name, or a file's path.")
+    return Bundle({name: Prompt(name, text) for name, text in texts.items()})

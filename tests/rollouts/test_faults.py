@@ -1,0 +1,136 @@
+"""Promise 4: a provider's fault is not a wrong answer."""
+
+import asyncio
+import time
+
+import pytest
+from aiohttp import web
+from langchain_openai import ChatOpenAI
+
+import burnish
+from burnish import RunError
+from burnish.rollouts.slots import Slots
+from tests.support.jobs import act_out, evaluate_on, optimize_on
+from tests.support.server import Answer, text_of
+from tests.support.sim_provider import error
+
+
+def scores(evaluation):
+    return [case.score for case in evaluation.cases]
+
+
+def test_passing_faults_change_no_score(simulate):
+    rates = ("rate_limit_rate", "server_error_rate", "disconnect_rate", "think_rate")
+    faulty = simulate(faults=dict.fromkeys(rates, 0.08))
+    assert scores(evaluate_on(faulty, 60)) == scores(evaluate_on(simulate(), 60))
+    assert faulty.counts["rate_limit_exceeded"] and faulty.counts["server_error"]
+
+
+def test_a_case_that_keeps_failing_is_unscored_and_the_rest_count(server):
+    answer = act_out(server)
+    refusal = {"status": 503, "headers": {"retry-after-ms": "20"}}
+    server.script = lambda b: web.Response(**refusal) if "1017" in text_of(b) else answer(b)
+    evaluation = evaluate_on(server)
+    assert [place for place, score in enumerate(scores(evaluation)) if score is None] == [17]
+    assert evaluation.metrics["unscored"] == 1
+    assert evaluation.metrics["accuracy"] == pytest.approx(
+        sum(filter(None, scores(evaluation))) / 19
+    )
+
+
+def test_a_prompt_too_long_for_the_context_is_a_zero_with_its_reason(simulate):
+    evaluation = evaluate_on(simulate(faults={"context_chars": 10}), 8)
+    assert scores(evaluation) == [0.0] * 8
+    assert "too long for the context" in evaluation.cases[0].feedback
+    assert evaluation.spent.calls == 0
+
+
+def test_retry_after_is_honoured(server):
+    arrivals = []
+
+    def script(body):
+        arrivals.append(time.monotonic())
+        return error(429, "rate_limit_exceeded") if len(arrivals) == 1 else "amber"
+
+    server.script = script
+    burnish.evaluate(
+        "Route.", [burnish.Case({"text": "a"}, "amber")], lambda: 1, model=server.model()
+    )
+    assert arrivals[1] - arrivals[0] >= 1
+
+
+async def test_slots_back_off_and_recover():
+    slots, busy, most = Slots(10), 0, 0
+
+    async def most_at_once():
+        nonlocal most
+        most = 0
+        await asyncio.gather(*(hold() for _ in range(30)))
+        return most
+
+    async def hold():
+        nonlocal busy, most
+        async with slots:
+            busy += 1
+            most = max(most, busy)
+            await asyncio.sleep(0)
+            busy -= 1
+
+    slots.back_off()
+    assert await most_at_once() == 7
+    for _ in range(40):
+        slots.recover()
+    assert await most_at_once() == 10
+
+
+def test_an_outage_stops_the_run_and_it_can_be_resumed(server):
+    answer = act_out(server)
+    refusal = {"status": 503, "headers": {"retry-after-ms": "5"}}
+    server.script = lambda b: web.Response(**refusal) if len(server.requests) > 30 else answer(b)
+    with pytest.raises(RunError, match=r"keeps failing.*burnish resume out"):
+        optimize_on(server, name="out")
+    server.script = answer
+    assert optimize_on(server, name="out").test is not None
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (lambda: error(401, "invalid_api_key"), "OPENAI_API_KEY"),
+        (lambda: error(404, "model_not_found"), "was not found"),
+        (lambda: error(400, "unsupported_parameter"), "unsupported parameter"),
+        (lambda: error(429, "insufficient_quota"), "quota"),
+        (lambda: web.Response(text="<html>Welcome</html>"), "no complete answer"),
+    ],
+)
+def test_a_lasting_fault_stops_the_run_and_scores_nothing(server, response, words):
+    server.script = lambda body: response()
+    with pytest.raises(RunError, match=words):
+        optimize_on(server)
+
+
+def test_a_server_that_is_down_costs_nothing_and_leaves_the_name_free(simulate):
+    down = ChatOpenAI(model="target", base_url="http://127.0.0.1:9/v1")
+    provider = simulate()
+    with pytest.raises(RunError, match=r"Cannot connect to .*127\.0\.0\.1:9"):
+        optimize_on(provider, model=down, name="first", seed=1)
+    assert optimize_on(provider, 60, name="first").name == "first"
+
+
+def test_a_thinking_model_is_given_room_to_answer(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    answer = act_out(server)
+    server.script = lambda b: answer(b) if b["max_tokens"] > 500 else Answer("<think>So", "length")
+    result = optimize_on(server, 80, model="openai:target")
+    assert result.test.baseline > 0.1
+    assert result.bundle.models["target"]["parameters"]["extra_body"]["max_tokens"] > 500
+
+
+def test_an_evaluator_that_always_fails_stops_the_run_early(simulate):
+    def broken(output):
+        raise KeyError("oops")
+
+    provider = simulate()
+    with pytest.raises(RunError, match=r"could not be scored.*KeyError"):
+        optimize_on(provider, evaluators=[broken])
+    assert provider.counts["requests"] <= 20
