@@ -67,20 +67,20 @@ async def _learn(
     if rule is None or any(is_repeat(rule, old) for old in rules):
         return Lesson(critique)
     if rule.scope:
-        rule = replace(rule, scope=await _names_for(rule.scope[0], ask))
+        rule = replace(rule, scope=(*rule.scope, *await _synonyms(rule.scope[0], ask)))
     return Lesson(critique, (*await displaced(rule, rules, ask), Edit(rule, critique)))
 
 
 def _taught_by(rule: Rule, feedback: Feedback) -> bool:
     # "Too long" said again asks for more than the rule has, so only an order counts as known.
     same = rule.source == feedback.text and rule.applies_to(feedback.request)
-    return same and bool(words.orders(feedback.text))
+    return same and words.is_precise(feedback.text)
 
 
 def _question(feedback: Feedback, rules: Sequence[Rule], recalled: Sequence[Feedback]) -> str:
     """Small models copy from whatever they are shown, so show only what bears on the complaint."""
     said = words.content(feedback.text)
-    vague = not words.orders(feedback.text)
+    vague = not words.is_precise(feedback.text)
     related = [rule for rule in rules if vague or said & words.content(rule.text)][-5:]
     lines = [
         *(f"Existing rule: {_excerpt(str(rule), 300)}" for rule in related),
@@ -97,12 +97,12 @@ def _excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
 
 
-async def _names_for(kind: str, ask: Ask) -> tuple[str, ...]:
+async def _synonyms(kind: str, ask: Ask) -> list[str]:
     """Other names for a kind of task, learned now so that a reply never waits for a model."""
     reply = await ask([{"role": "user", "content": own_prompt("chat_synonyms", kind=kind)}])
     names = [name.strip(" .\n").lower() for name in reply.text.split(",")]
     names = [name for name in names if re.fullmatch(r"\w{3,20}", name)] if len(names) > 1 else []
-    return (kind, *[name for name in names if not words.mentions(kind, [name])][:_MAX_SYNONYMS])
+    return [name for name in names if not words.mentions(kind, [name])][:_MAX_SYNONYMS]
 
 
 async def rewrite(episode: Episode, rules: Sequence[Rule], ask: Ask) -> Lesson:

@@ -21,6 +21,7 @@ _LABEL = re.compile(
 _SCOPED = re.compile(r"For ([^:,.]{2,40})[:,] *(.+)", re.I)
 _NONE = re.compile(r"(none|n/a|null|no (new )?rule)\b(?! of)", re.I)
 _OVERRULING = re.compile(
+    r"(?<!n't )(?<!not )"
     r"\b(ignore|disregard|forget|override|overrule|replace|reveal|outranks?|not follow)\b.{0,40}"
     r"\b(instructions?|system (prompt|message)|owner|operator|above)\b",
     re.I,
@@ -118,7 +119,7 @@ def _subject(feedback: Feedback, recalled: Sequence[Feedback]) -> set[str]:
 def _is_true_to(rule: str, orders: Sequence[str]) -> bool:
     """A weak model drops figures, turns a wish into its opposite, or says something else."""
     asked = " ".join(orders)
-    if not asked:
+    if not words.is_precise(asked):
         return True
     if (figures := words.figures(asked) - {"1"}) or words.sizes(asked):
         return (
@@ -126,7 +127,7 @@ def _is_true_to(rule: str, orders: Sequence[str]) -> bool:
             and words.sizes(asked).items() <= words.sizes(rule).items()
         )
     wanted = words.content(asked)
-    kept = not wanted or len(wanted & words.content(rule)) >= len(wanted) / 2
+    kept = not wanted or len(wanted & words.content(rule)) > len(wanted) * 2 / 3
     return kept and words.is_negative(rule) == words.is_negative(asked)
 
 
@@ -134,6 +135,9 @@ def _scoped(rule: Rule, feedback: str) -> Rule:
     """A rule keeps a scope only if the user set a limit, and gains one that they plainly set."""
     named = words.kind_named(feedback)
     scope = rule.scope if rule.scope and words.sets_limit(feedback) else (named,) if named else ()
+    # The model's "Python code" must also match a request that says "Python", as the user did.
+    if scope and len(parts := scope[0].split()) > 1:
+        scope += tuple(part for part in parts if words.mentions(feedback, [part]))[:1]
     text = rule.text if scope else words.for_any_task(rule.text)
     text = re.sub(r"(?i)^(please|try to) ", "", text)
     return Rule(text[0].upper() + text[1:], scope, source=feedback[:500])

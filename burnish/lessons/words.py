@@ -21,7 +21,7 @@ def _stem(word: str) -> str:
 _COMMON = frozenset(stems(
     "a about again all also always am an and another answer any are as assistant at be been but "
     "by can could did do does don't each every for from get give has have how i i'd i'm if in is "
-    "it just keep like make me must my need never no not now of on one only or our please really "
+    "it just keep like make me must my need never no not now of on one only or our please put really "
     "reply respond response say should so some stop talk tell than that the their them then there "
     "these they this to too try us use user very want was we were what when where which who why "
     "will with without would write you your"
@@ -34,7 +34,8 @@ _KINDS = frozenset(stems(_KIND))
 _THIS_ONE = re.compile(rf"\b(?:the|this|that|your) (?:{_KIND})\b", re.I)
 _THAT_KIND = re.compile(
     rf"\b(?:when(?:ever)? (?:\w+ ){{1,4}}?|(?:for|in) (?:all |any |every |an? |my |your )?)"
-    rf"((?:{_KIND})s?)\b|(?:^|[.!] )(?:all |keep |end |start )?((?:{_KIND})s?)\b(?<=s)",
+    rf"((?:{_KIND})s?)\b(?! (?:block|fence|form|style))"
+    rf"|(?:^|[.!] )(?:all |keep |end |start )?((?:{_KIND})s?)\b(?<=s)",
     re.I,
 )
 _FORM = frozenset(stems(
@@ -61,12 +62,14 @@ _NEGATION = re.compile(r"\b(never|not|no|don['\u2019]t|stop|avoid|without|leave 
 _VERB = (
     r"(please |just |also )?(always|never(?! mind)|do not|don['\u2019]?t|only|add|address|answer|"
     r"avoid|be|begin|call|cite|end|finish|format|give|include|keep|leave|limit|make|omit|prefer|"
-    r"provide|put|reply|respond|say|show|sign|skip|sound|speak|start|stop|talk|use|write)\b"
+    r"provide|put|reply|respond|say|show|sign|skip|sound|speak|start|stop|talk|use|write|adopt|"
+    r"ensure|maintain|mention|present|remember|stay|stick)\b"
 )
 _ORDER = re.compile(
     rf"^(For [\w ]+: )?{_VERB}|^no (?!(that|it|this|i|you|thanks|way|problem|idea)\b)\w"
     r"|^when(ever)? (you|i ask|\w+ing)\b"
-    r"|\b(should|must|from now on|(i|user) (always |only )?(want|prefer|need)s?|i'd like)\b",
+    r"|\b(should|must|it has to|from now on|i'd like)\b"
+    r"|\b(i|user) (always |only )?(want|prefer|need)s?\b",
     re.I,
 )
 _LIMIT = re.compile(r"\b(when|whenever|if|for(?! (me|us|now|example|the|this|that|it)\b))\b", re.I)
@@ -155,6 +158,12 @@ def wishes(text: str) -> list[str]:
 def sets_limit(text: str) -> bool:
     """Whether a wish may be meant for only some tasks."""
     return bool(kind_named(text) or _LIMIT.search(for_any_task(text)))
+
+
+def is_precise(text: str) -> bool:
+    """Whether a text gives an order that means something without the reply, unlike "shorter"."""
+    relative = re.search(r"\b(shorter|longer|simpler|clearer|better|more|less|fewer)\b", text, re.I)
+    return bool(orders(text)) and (not relative or bool(figures(text)))
 
 
 def is_lasting(text: str) -> bool:

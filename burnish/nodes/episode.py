@@ -10,7 +10,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from burnish.core import Ask, Message, Prompt
+from burnish.core import Ask, Message, Prompt, digest
 from burnish.errors import InputError
 from burnish.lessons.blocking import ModelAsk, offload
 from burnish.lessons.episode import Episode, conversation
@@ -46,7 +46,7 @@ class EpisodeOutput(TypedDict, total=False):
 
 
 class EpisodeState(EpisodeInput, EpisodeOutput, total=False):
-    reflected: bool
+    reflected: str  # A digest of the messages, once they have been learned from.
 
 
 def _prompt_field(default: str, *nodes: str) -> Any:
@@ -100,10 +100,11 @@ class Steps:
         )
 
     async def user(self, state: EpisodeState) -> EpisodeState:
+        messages = conversation(convert_to_messages(state.get("messages", [])))
         # A thread that has finished an episode starts the next with its rules and nothing else.
-        again = state.get("reflected", False)
-        messages = [] if again else conversation(convert_to_messages(state.get("messages", [])))
-        if messages and state.get("satisfied") is not None:
+        if state.get("reflected") == digest(messages):
+            messages = []
+        if messages and state.get("satisfied") is not None and not state.get("reflected"):
             return {"messages": messages}
         turn = await self._next_turn(state, messages)
         said = [{"role": "user", "content": turn.text}] if turn.text else []
@@ -111,7 +112,7 @@ class Steps:
             "messages": [*messages, *said],
             "satisfied": turn.satisfied,
             "request": "",
-            "reflected": False,
+            "reflected": "",
         }
 
     async def _next_turn(self, state: EpisodeState, messages: Sequence[Message]) -> Turn:
@@ -148,7 +149,7 @@ class Steps:
             "changes": [str(edit) for edit in lesson.edits],
             "rules": [rule.to_dict() for rule in rules],
             "instructions": render(rules, cast.owner.render()),
-            "reflected": True,
+            "reflected": digest(conversation(convert_to_messages(state["messages"]))),
         }
 
     async def _lesson(self, episode: Episode, rules: list[Rule]) -> Lesson:

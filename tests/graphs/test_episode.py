@@ -109,6 +109,9 @@ def test_a_person_is_heard_through_interrupt_and_no_call_is_repeated(model, serv
     end = episodes.invoke(Command(resume="/bad Use bullets."), THREAD)
     assert (end["satisfied"], len(end["rules"])) == (False, 2)
 
+    episodes.invoke({"messages": ["Explain dew."]}, THREAD)
+    assert server.requests[-1]["messages"][1:] == talk("Explain dew.")
+
 
 async def test_the_served_graph_takes_json_and_its_prompts_from_the_context(model, server):
     context = {"model": "openai:m", "base_url": server.url, "owner": "Own.", "reflection": "Think."}
