@@ -31,6 +31,9 @@ def chat(
         Method, typer.Option(help="Learn rule by rule, by a free-text rewrite, or not at all.")
     ] = Method.rules,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for the model.")] = 120,
+    reply_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The longest reply that the model may give.")
+    ] = None,
     instructions: Annotated[
         bool, typer.Option("--instructions", help="Print what is learned, and exit.")
     ] = False,
@@ -41,7 +44,7 @@ def chat(
     """Talk to an assistant that learns from your complaints. /good or /bad ends an episode."""
     from burnish.chat.session import Settings, open_memory
     from burnish.cli.assembly import text_or_file
-    from burnish.cli.talk import Talk
+    from burnish.cli.talk import Limits, Talk
     from burnish.store import default_home
 
     if not name.strip():
@@ -50,7 +53,7 @@ def chat(
         raise InputError("A chat cannot be printed as JSON; add --instructions, or drop --json.")
     with open_memory(default_home(), name) as memory:
         settings = Settings.load(memory, model, base_url, text_or_file(owner))
-        talk = Talk(name, memory, settings, method.value, timeout)
+        talk = Talk(name, memory, settings, method.value, Limits(timeout, reply_tokens))
         if as_json:
             rules = [rule.to_dict() for rule in memory.rules()]
             text = memory.instructions(owner=settings.owner)

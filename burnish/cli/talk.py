@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 
@@ -21,11 +21,13 @@ from burnish.errors import BurnishError, InputError, RunError
 from burnish.lessons.blocking import ModelAsk
 from burnish.lessons.memory import Memory
 from burnish.lessons.rules import Lesson
-from burnish.models import chat_model, describe_model
+from burnish.models import chat_model, describe_model, is_local
+from burnish.models.naming import self_served
 from burnish.models.secrets import public_url
 from burnish.nodes.episode import NO_OWNER, Cast, Method
 from burnish.rollouts.faults import classify
 
+_SERVED_TOKENS = 2048
 UNTESTED = "Untested: learned from live conversation, and not measured on held-out tasks."
 HELP = """\
 /good            end the episode, satisfied, and learn from it
@@ -42,12 +44,17 @@ HELP = """\
 /quit            leave; an unfinished episode is kept"""
 
 
+class Limits(NamedTuple):
+    timeout: float
+    reply_tokens: int | None
+
+
 class Talk:
     def __init__(
-        self, name: str, memory: Memory, settings: Settings, method: Method, timeout: float
+        self, name: str, memory: Memory, settings: Settings, method: Method, limits: Limits
     ) -> None:
         self.name, self.memory, self.settings = name, memory, settings
-        self.method, self.timeout = method, timeout
+        self.method, self.limits = method, limits
         self.session = Session(memory)
         self.interactive = sys.stdin.isatty()
 
@@ -74,9 +81,11 @@ class Talk:
                 f"'{self.name}' has no model yet. Give --model, such as openai:gpt-4.1-mini, "
                 "or local for the embedded model."
             )
-        return chat_model(
-            self.settings.model, base_url=self.settings.base_url, timeout=self.timeout
-        )
+        name, url = self.settings.model, self.settings.base_url
+        # Small models ramble until they are stopped; the embedded one has a cap of its own.
+        served = self_served(name, url) and not is_local(name)
+        cap = self.limits.reply_tokens or (_SERVED_TOKENS if served else None)
+        return chat_model(name, base_url=url, timeout=self.limits.timeout, max_tokens=cap)
 
     @cached_property
     def cast(self) -> Cast:

@@ -21,10 +21,10 @@ def _stem(word: str) -> str:
 _COMMON = frozenset(stems(
     "a about again all also always am an and another answer any are as assistant at be been but "
     "by can could did do does don't each every for from get give has have how i i'd i'm if in is "
-    "it just keep like make me must my need never no not now of on one only or our please put really "
-    "reply respond response say should so some stop talk tell than that the their them then there "
-    "these they this to too try us use user very want was we were what when where which who why "
-    "will with without would write you your"
+    "it just keep like make me must my need never no not now of on one only or our please put "
+    "really reply respond response say should so some stop talk tell than that the their them then "
+    "there these they this to too try us use user very want was we were what when where which who "
+    "why will with without would write you your"
 ))  # fmt: skip
 _KIND = (
     "argument|article|code|email|essay|joke|letter|plan|poem|post|recipe|report|review|speech|"

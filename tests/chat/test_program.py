@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 import burnish
 from burnish.chat import Episodes, MaxCharacters, SimulatedUser, Turns
@@ -68,6 +69,20 @@ def test_the_reflection_prompt_itself_is_optimized(server):
     assert (result.test.baseline, result.test.best) == (0.5, 1.0)
     end = result.program.invoke({"request": "Explain dew.", "wishes": {"max_characters": 9}})
     assert end["changes"] == ["+ Keep it under 9 characters."]
+
+
+def test_a_stopped_run_resumes_by_name_and_pays_for_nothing_twice(server):
+    def out_of_credit(body):
+        error = {"error": {"code": "insufficient_quota", "message": "insufficient_quota"}}
+        return web.json_response(error, status=429) if len(server.requests) > 9 else obliging(body)
+
+    server.script = out_of_credit
+    with pytest.raises(burnish.RunError, match="quota"):
+        tune(server, Episodes(USER), REQUESTS, 150, name="stopped")
+    paid, before = [body["messages"] for body in server.requests[:9]], len(server.requests)
+    server.script = obliging
+    assert burnish.resume("stopped").test.baseline == 0.5
+    assert not [body for body in server.requests[before:] if body["messages"] in paid]
 
 
 def test_evaluate_reports_the_mean_turns(server):

@@ -122,6 +122,12 @@ def test_each_name_has_its_own_lessons_and_can_be_erased(model, tmp_path):
     assert b"Explain ice" not in (tmp_path / "home" / "chat.db").read_bytes()
 
 
+def test_a_served_model_is_not_left_to_ramble(server, model):
+    chat("Hello\n", *model)
+    chat("Hello\n", "--reply-tokens", "50")
+    assert [body["max_tokens"] for body in server.requests] == [2048, 50]
+
+
 def test_a_models_text_reaches_the_terminal_as_text(server, model):
     server.script = lambda body: "[bold]a\x1b[2Jb <"
     assert chat("/usr/bin is what?\n", *model).stdout == "[bold]a\\x1b[2Jb <\n"
