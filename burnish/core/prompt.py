@@ -1,7 +1,8 @@
 """A prompt, and the one place where it becomes messages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, TypedDict
 
@@ -58,7 +59,13 @@ class Prompt:
 
     def render(self, values: Mapping[str, Any] | None = None) -> str:
         """The text with its variables filled in, then the format."""
-        values = values or {}
+        return self._bound(values or {}, with_demos=False)._render(values or {})
+
+    def _bound(self, values: Mapping[str, Any], *, with_demos: bool) -> "Prompt":
+        read = READER.get()
+        return read(self, values, with_demos) if read else self
+
+    def _render(self, values: Mapping[str, Any]) -> str:
         if missing := [name for name in self.variables if name not in values]:
             raise InputError(
                 f"The prompt '{self.name}' needs a value for {', '.join(map(repr, missing))}; "
@@ -76,15 +83,18 @@ class Prompt:
 
     def messages(self, inputs: Mapping[str, Any]) -> list[Message]:
         """All that is sent for one case."""
+        return self._bound(inputs, with_demos=True)._messages(inputs)
+
+    def _messages(self, inputs: Mapping[str, Any]) -> list[Message]:
         turns: list[Message] = [
             *self.demo_turns(),
             {"role": "user", "content": self._user_turn(inputs)},
         ]
-        system = "" if self.role == "user" else self.render(inputs)
+        system = "" if self.role == "user" else self._render(inputs)
         return [{"role": "system", "content": system}, *turns] if system else turns
 
     def _user_turn(self, inputs: Mapping[str, Any]) -> str:
-        return self.render(inputs) if self.role == "user" else inputs_text(inputs)
+        return self._render(inputs) if self.role == "user" else inputs_text(inputs)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, less the name, which is the key that it is stored under."""
@@ -108,6 +118,11 @@ class Prompt:
             format=data.get("format", ""),
             role=data.get("role", "system"),
         )
+
+
+Reader = Callable[[Prompt, Mapping[str, Any], bool], Prompt]
+READER: ContextVar[Reader | None] = ContextVar("burnish_reader", default=None)
+"""Inside an app's rollout or an `apply`, gives the prompt to use in place of one that is read."""
 
 
 def prompts_to_dict(prompts: Mapping[str, Prompt]) -> dict[str, Any]:

@@ -53,6 +53,8 @@ async def baseline(run: Run) -> State:
 async def _discover(run: Run) -> Mapping[str, Prompt]:
     program, runner = run.experiment.program, run.runner
     told = set(program.warnings)
+    if stored := run.history.latest("discovered"):
+        program.restore(prompts_from_dict(stored["prompts"]), stored["bindings"])
     try:
         await program.discover(run.splits["train"], runner.probe)
     except Unscored as error:
@@ -63,7 +65,7 @@ async def _discover(run: Run) -> Mapping[str, Prompt]:
     for warning in program.warnings:
         if warning not in told:
             run.note(warning)
-    if not (stored := run.history.latest("discovered")):
+    if not stored:
         found = {"prompts": prompts_to_dict(program.prompts), "bindings": program.bindings()}
         await run.history.log("discovered", found)
     elif prompts_from_dict(stored["prompts"]) != program.prompts:
@@ -76,7 +78,7 @@ async def _discover(run: Run) -> Mapping[str, Prompt]:
 
 async def _drafted(run: Run, prompt: Prompt) -> Prompt:
     """The prompt, or where it has no text a first one written from the train cases."""
-    if prompt.text.strip():
+    if prompt.text.strip() or prompt.role in ("guidance", "tool"):
         return prompt
     text = own_prompt("draft_plain")
     # The embedded model cannot write a prompt, and would only make the start worse.

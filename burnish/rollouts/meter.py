@@ -28,11 +28,16 @@ _OUTAGE = 5  # This many calls given up in a row stop the run.
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`key` is the same for requests that may share an answer."""
+    """`key` is the same for requests that may share an answer.
+
+    A `fallible` request's caller may have another model to fall back on, so its failure is raised
+    to the caller and does not halt the meter.
+    """
 
     key: str
     role: str
     endpoint: Endpoint
+    fallible: bool = False
 
 
 class Meter:
@@ -65,7 +70,7 @@ class Meter:
         try:
             return await self._retrying(request)(self._attempt, request, send)
         except Fault as fault:
-            self._give_up(fault, request.endpoint)
+            self._give_up(fault, request)
         except RunError as error:
             self.halt(error)
         finally:
@@ -87,6 +92,8 @@ class Meter:
             attempts = _ATTEMPTS[fault.kind]
             if fault.kind == "unreachable" and request.endpoint.id not in self._working:
                 attempts = _ATTEMPTS_ON_A_SILENT_ADDRESS
+            if request.fallible and self._given_up[request.endpoint.id] >= _OUTAGE:
+                attempts = 1
             minutes = self.ledger.budget.minutes
             left = minutes * 60 - self.ledger.seconds if minutes else _LONGEST_WAIT
             too_long = (fault.retry_after or 0) > min(left, _LONGEST_WAIT)
@@ -142,7 +149,8 @@ class Meter:
             await self._calls.store.do(self._calls.refund, call)
             self.ledger.calls -= 1
 
-    def _give_up(self, fault: Fault, endpoint: Endpoint) -> NoReturn:
+    def _give_up(self, fault: Fault, request: Request) -> NoReturn:
+        endpoint = request.endpoint
         message = fault.explain(endpoint.description)
         working = endpoint.id in self._working
         if fault.kind == "overflow":
@@ -152,6 +160,8 @@ class Meter:
         self._given_up[endpoint.id] += 1
         if fault.passing and working and self._given_up[endpoint.id] < _OUTAGE:
             raise Unscored(message) from None
+        if request.fallible:
+            raise RunError(message) from None
         self.halt(RunError(message))
 
 

@@ -27,6 +27,10 @@ class Trace:
         self.fault: Unscored | RunError | InputError | None = None
         self._asked: Counter[str] = Counter()
 
+    def restart(self) -> None:
+        """Begin the rollout again; the answers that it has had are replayed."""
+        self.calls, self.fault, self._asked = [], None, Counter()
+
     async def endpoint(self, model: Any = None) -> Endpoint:
         try:
             return await self.endpoints.get(model, self.role)
@@ -34,7 +38,9 @@ class Trace:
             self.fault = error
             raise
 
-    async def send(self, endpoint: Endpoint, content: Any, send: Send) -> Answer:
+    async def send(
+        self, endpoint: Endpoint, content: Any, send: Send, *, fallible: bool = False
+    ) -> Answer:
         """Pass the meter. `content` is plain JSON of all that the model is sent."""
         key = digest(endpoint.id, content, self.case.inputs)
         if self.role == "target":
@@ -42,7 +48,7 @@ class Trace:
             self._asked[key] += 1
             key += f"/{self._asked[key]}"
         try:
-            return await self.gate.call(Request(key, self.role, endpoint), send)
+            return await self.gate.call(Request(key, self.role, endpoint, fallible), send)
         except (Unscored, RunError, InputError) as error:
             self.fault = error
             raise

@@ -74,7 +74,8 @@ class Assessment:
         They are dropped after that, since a later evaluation must ask the model afresh.
         """
         self.program.check(self.cases)
-        if any(not prompt.text.strip() for prompt in self.prompts.values()):
+        written = [each for each in self.prompts.values() if each.role in ("system", "user")]
+        if any(not prompt.text.strip() for prompt in written):
             raise InputError("The prompt is empty; give its text.")
         runs = Runs(store)
         record = await store.do(self._record, runs)

@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,18 @@ class TestScores:
     gain_interval: tuple[float, float]
 
 
+class _Prompts(dict[str, Prompt]):
+    """A plain dict to its reader, from which `apply` can still tell what each prompt replaces."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle.prompts)
+        self._bundle = bundle
+
+    @property
+    def bundle(self) -> Bundle:
+        return replace(self._bundle, prompts=dict(self))
+
+
 class Result:
     """`prompts` are the winner's, whatever the verdict."""
 
@@ -51,7 +63,7 @@ class Result:
         self.bundle = Bundle.from_dict(stored["bundle"])
         self.name: str = stored["name"]
         self.verdict: str = stored["verdict"]
-        self.prompts: Mapping[str, Prompt] = self.bundle.prompts
+        self.prompts: Mapping[str, Prompt] = _Prompts(self.bundle)
         self.spent = Spend(**stored["spent"])
         self.notes: list[str] = stored["notes"]
         self.references: list[dict[str, Any]] = stored["references"]
