@@ -1,8 +1,8 @@
 """Creating a run, starting it, and taking it up again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from burnish.core import Budget, Case
@@ -55,16 +55,29 @@ async def start(
     *,
     fresh: bool = False,
 ) -> Result:
-    """Run to the end, from wherever it has got to.
-
-    A `fresh` run that fails before any answer is removed, so that its name can be used again.
-    """
+    """Run to the end, from wherever it has got to."""
     if record.result is not None:
         return result_of(record)
+    async with running(store, record, experiment, observers, fresh=fresh) as run:
+        await _drive(run)
+    assert run.result is not None
+    return run.result
+
+
+@asynccontextmanager
+async def running(
+    store: Store,
+    record: RunRecord,
+    experiment: Experiment,
+    observers: Sequence[Observer],
+    *,
+    fresh: bool,
+) -> AsyncIterator[Run]:
+    """A `fresh` run that fails before any answer is removed, so that its name can be used again."""
     observers = [*observers, *await asyncio.to_thread(trackers)]
     try:
         async with open_run(store, record, experiment, observers) as run:
-            await _drive(run)
+            yield run
     except BurnishError as error:
         if fresh and await store.do(_discard_if_empty, store, record):
             raise
@@ -72,8 +85,6 @@ async def start(
             advice = f"Nothing paid for is lost: `burnish resume {record.name}` goes on from here."
             raise RunError(f"{error} {advice}") from None
         raise
-    assert run.result is not None
-    return run.result
 
 
 async def _drive(run: Run) -> None:

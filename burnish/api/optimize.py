@@ -80,7 +80,7 @@ async def aoptimize(
 
     experiment = await asyncio.to_thread(assemble)
     with await asyncio.to_thread(Store) as store:
-        record, fresh = await store.do(_find_or_create, store, experiment, name)
+        record, fresh = await store.do(find_or_create, store, experiment, name)
         if record.result is not None:
             target = experiment.roles.models.get("target")
             return Result(record.result, experiment.program, target)
@@ -125,7 +125,7 @@ def checked_budget(budget: Any) -> Budget | None:
     raise InputError(f"The budget is {budget!r}; write it like burnish.Budget(calls=600).")
 
 
-def _find_or_create(
+def find_or_create(
     store: Store, experiment: Experiment, name: str | None
 ) -> tuple[RunRecord, bool]:
     if name is not None and (record := Runs(store).find(name)):
