@@ -13,6 +13,7 @@ _IDLE_ROUNDS = 3
 async def propose(run: Run) -> State:
     run.report("search")
     search = run.search
+    _let_the_rewriter_think(run)
     # A round that was stopped after it had added candidates goes on from there.
     this_round = len(search.candidates) > run.history.latest("round").get("candidates", 1)
     if not (this_round and search.having("pending")):
@@ -46,6 +47,15 @@ async def choose(run: Run) -> State:
         winner = await run.experiment.strategy.choose(run.search)
         await run.history.log("winner", {"id": winner.id})
     return {"best": run.history.latest("winner")["id"], "calls": run.search.spent}
+
+
+def _let_the_rewriter_think(run: Run) -> None:
+    """Raise burnish's own cap on its replies, once thinking alone has used that up."""
+    roles = run.experiment.roles
+    if "rewriter" in roles.capped and run.history.latest("rejected").get("starved"):
+        current = run.runner.endpoints.roles
+        if current["rewriter"] is roles.models["rewriter"]:
+            current["rewriter"] = roles.with_room_to_think()["rewriter"]
 
 
 def _reason_to_stop(run: Run) -> str | None:

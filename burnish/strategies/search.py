@@ -103,7 +103,8 @@ class Search:
         try:
             return guard(reply, parent, self.max_length(parent.name))
         except Rejected as rejected:
-            await self.log("rejected", why=rejected.kind, detail=str(rejected))
+            starved = reply.cut_off and not reply.text.strip()
+            await self.log("rejected", why=rejected.kind, detail=str(rejected), starved=starved)
             return None
 
     async def add(self, candidate: Candidate) -> bool:

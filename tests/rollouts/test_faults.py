@@ -120,10 +120,18 @@ def test_a_server_that_is_down_costs_nothing_and_leaves_the_name_free(simulate):
 def test_a_thinking_model_is_given_room_to_answer(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     answer = act_out(server)
-    server.script = lambda b: answer(b) if b["max_tokens"] > 500 else Answer("<think>So", "length")
-    result = optimize_on(server, 80, model="openai:target")
+    server.script = lambda b: answer(b) if b["max_tokens"] > 4000 else Answer("<think>So", "length")
+    result = optimize_on(server, 80, model="openai:target", rewriter="openai:rewriter")
     assert result.test.baseline > 0.1
     assert result.bundle.models["target"]["parameters"]["extra_body"]["max_tokens"] > 500
+
+
+def test_so_is_a_thinking_rewriter(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    answer, starved = act_out(server), Answer("<think>So", "length")
+    server.script = lambda b: starved if b.get("max_tokens", 9999) < 4000 else answer(b)
+    result = optimize_on(server, 200, rewriter="openai:rewriter", strategy="reflect")
+    assert result.diffs
 
 
 def test_an_evaluator_that_always_fails_stops_the_run_early(simulate):
