@@ -51,7 +51,10 @@ class Contest:
     async def score_all(self) -> None:
         """EvoPrompt's way: every candidate on every case."""
         await self._run(self._grades, len(self._cases))
-        self._merits = {id: self.member(id).fitness for id in self._grades}
+        if all(len(grades) == len(self._cases) for grades in self._grades.values()):
+            self._merits = {id: self._member(id).fitness for id in self._grades}
+        else:
+            self._rate()  # Faults or the budget left gaps, so plain scores do not compare.
 
     async def race(self, heats: Sequence[Heat], rollouts: int) -> None:
         """A block for each newcomer, then blocks for those whose place is most in doubt."""
@@ -69,9 +72,9 @@ class Contest:
     def survivors(self, heats: Sequence[Heat]) -> list[Member]:
         """Best first. A candidate that was never scored has no place."""
         kept = {id for heat in heats for id in self._ranked(heat.entrants)[: heat.places]}
-        return [self.member(id) for id in self._ranked([id for id in self._grades if id in kept])]
+        return [self._member(id) for id in self._ranked([id for id in self._grades if id in kept])]
 
-    def member(self, id: str) -> Member:
+    def _member(self, id: str) -> Member:
         grades = list(self._grades[id].values())
         fitness = self._search.scorecard.aggregate(grades) if grades else None
         return Member(self._search.candidates[id], round(fitness or 0.0, 9), len(grades))
