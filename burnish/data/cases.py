@@ -30,12 +30,14 @@ class Cases(list[Case]):
         expected_column: str | None = None,
         notes: Sequence[str] = (),
         skipped: Sequence[int] = (),
+        source: str | None = None,
     ) -> None:
         super().__init__(cases)
         self.input_columns = list(input_columns)
         self.expected_column = expected_column
         self.notes = list(notes)
         self.skipped = list(skipped)
+        self.source = source
 
 
 def load_cases(
@@ -73,6 +75,12 @@ def cases_from(
 ) -> Cases:
     """A case for each row. A prompt's `{column}` variables name inputs too."""
     given = [inputs] if isinstance(inputs, str) else list(inputs or ())
+    if expected is None and len(table.outputs) == 1:
+        expected = table.outputs[0]
+    if not given and not variables_in(prompt or "", table.columns):
+        given = [name for name in table.inputs if name not in (expected, predicted)]
+    if expected is None and table.inputs == given == table.columns:
+        expected = False
     names, column = choose_columns(table, given, expected, prompt or "", predicted)
     answers, notes = _answers(table, column)
     others = [name for name in table.columns if name != column and name not in names]
@@ -86,7 +94,12 @@ def cases_from(
         notes += _left_out(others)
     notes = [*table.notes, *notes, *_unfilled(table, prompt or "")]
     return Cases(
-        cases, input_columns=names, expected_column=column, notes=notes, skipped=sorted(skipped)
+        cases,
+        input_columns=names,
+        expected_column=column,
+        notes=notes,
+        skipped=sorted(skipped),
+        source=table.source,
     )
 
 

@@ -27,7 +27,11 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B008
     """Read a CSV, TSV, JSON, JSONL or xlsx file, a list of dicts or a DataFrame."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) and str(source).startswith("langsmith:"):
+        from burnish.data.langsmith import read_dataset
+
+        table = read_dataset(str(source))
+    elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source).expanduser(), reading)
     else:
         table = read_objects(source)

@@ -20,7 +20,8 @@ class Reading:
 class Table:
     """Rows that all have every column, and a note on anything that was skipped or changed.
 
-    `places` holds each row's number in its source, counted in `unit`s, for messages.
+    `places` holds each row's number in its source, counted in `unit`s, for messages. A hosted
+    data set has a `source`, and says itself which columns are `inputs` and `outputs`.
     """
 
     name: str
@@ -29,6 +30,9 @@ class Table:
     places: Sequence[int]
     unit: str = "row"
     notes: list[str] = field(default_factory=list)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    source: str | None = None
 
 
 def is_empty(value: Any) -> bool:

@@ -58,11 +58,7 @@ class Bundle:
             ) from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
-        try:
-            Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Try another path.") from None
+        save_json(path, self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -78,6 +74,14 @@ class Bundle:
         """A diff for each prompt that changed, with a line for each demo."""
         diffs = {name: diff(self.original.get(name), new) for name, new in self.prompts.items()}
         return {name: text for name, text in diffs.items() if text}
+
+
+def save_json(path: str | os.PathLike[str], document: Any) -> None:
+    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    try:
+        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Try another path.") from None
 
 
 def diff(old: Prompt | None, new: Prompt) -> str:

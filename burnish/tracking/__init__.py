@@ -5,4 +5,10 @@ from burnish.runs.run import Observer
 
 def trackers() -> list[Observer]:
     """The observers that the environment asks for."""
-    return []
+    from langsmith.utils import tracing_is_enabled
+
+    if tracing_is_enabled() is not True:
+        return []
+    from burnish.tracking.mirror import Tracker, destinations
+
+    return [Tracker(destination) for destination in destinations()]

@@ -1,0 +1,181 @@
+"""A run in LangSmith: a data set, experiments, traces and feedback."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from langsmith import Client
+from langsmith.schemas import Dataset
+from langsmith.utils import LangSmithConflictError, LangSmithNotFoundError, get_env_var
+
+from burnish.core import Case, digest
+from burnish.core.prompt import prompts_to_dict
+from burnish.data.langsmith import PREFIX, connected
+from burnish.runs.summaries import Iteration
+from burnish.tracking.traces import described, runs_of, scores_of
+from burnish.tracking.view import SEARCH, Entry, RunView
+
+_EXAMPLES_A_REQUEST = 500
+
+
+class Experiments:
+    """Everything is looked for before it is made, so any step may be done again."""
+
+    def __init__(self, view: RunView, client: Client, failures: list[Exception]) -> None:
+        self._view, self._client, self._failures = view, client, failures
+        self.address = client.api_url
+        # The client would sample the runs and not their feedback, and leave holes in experiments.
+        self._rate, client.tracing_sample_rate = client.tracing_sample_rate, None
+        self._hidden = {p for p in ("INPUTS", "OUTPUTS") if get_env_var(f"HIDE_{p}") == "true"}
+        self._dataset: Dataset | None = None
+        self._examples: dict[str, uuid.UUID] = {}
+        self._projects: dict[str, uuid.UUID] = {}
+
+    @classmethod
+    @contextmanager
+    def open(cls, view: RunView) -> Iterator[Self]:
+        failures: list[Exception] = []
+        with connected(tracing_error_callback=failures.append) as client:
+            yield cls(view, client, failures)
+
+    def send(self, entries: Sequence[Entry], at: datetime) -> None:
+        runs, feedback = [], []
+        for entry in filter(self._sampled, entries):
+            project = self._project(entry.experiment, entry.iteration)
+            trace = [run | {"session_id": project} for run in runs_of(self._view, entry, at)]
+            trace[0]["reference_example_id"] = self._examples[entry.case.id]
+            runs += trace
+            feedback += self._feedback(entry, trace[0])
+        self._client.multipart_ingest(create=runs)
+        if self._failures:
+            raise self._failures.pop()
+        self._post(feedback)
+
+    def finish(self) -> None:
+        """Give each experiment burnish's own figures, since an F1 is not a mean of its rows."""
+        for label, iteration in self._view.experiments().items():
+            project = self._project(label, iteration)
+            for split in ("validation", "test"):
+                if (score := iteration.summary.get(split, {}).get("score")) is not None:
+                    self._summarize(project, split, score, iteration.summary[split]["cases"])
+            result = {key: (self._view.result or {}).get(key) for key in ("verdict", "test")}
+            metadata = self._metadata(iteration) | result
+            self._client.update_project(project, metadata=metadata, end_time=datetime.now(UTC))
+
+    def where(self) -> str:
+        dataset = self._ready_dataset()
+        return f"The run is in LangSmith, under the data set '{dataset.name}': {dataset.url}"
+
+    def _sampled(self, entry: Entry) -> bool:
+        everything = self._rate is None or entry.experiment != SEARCH
+        return everything or entry.id.int % 10_000 < (self._rate or 0) * 10_000
+
+    def _feedback(self, entry: Entry, root: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        for key, score, reason in scores_of(entry):
+            yield {
+                "id": self._view.id(entry.id, "feedback", key),
+                "run_id": entry.id,
+                "trace_id": entry.id,
+                "session_id": root["session_id"],
+                "start_time": root["start_time"].isoformat(),
+                "key": key,
+                "score": score,
+                "comment": None if self._hidden else reason or None,
+                "feedback_source": {"type": "model"},
+            }
+
+    def _post(self, feedback: Sequence[Mapping[str, Any]]) -> None:
+        """In one request; without its background threads, the client makes one for each score."""
+        bodies = {f"feedback.{each['id']}": json.dumps(each, default=str) for each in feedback}
+        parts = {
+            name: (None, body, "application/json", {"Content-Length": str(len(body))})
+            for name, body in bodies.items()
+        }
+        if parts:
+            with suppress(LangSmithConflictError):
+                # With no type of its own, requests adds the one that names the parts' boundary.
+                options = {"files": parts, "headers": {"Content-Type": None}}
+                self._client.request_with_retries("POST", "/runs/multipart", request_kwargs=options)
+
+    def _summarize(self, project: uuid.UUID, split: str, score: float, cases: int) -> None:
+        with suppress(LangSmithConflictError):
+            self._client.create_feedback(
+                key=f"{split}_score",
+                score=score,
+                comment=f"On {cases} cases.",
+                project_id=project,
+                feedback_id=self._view.id(project, split),
+                stop_after_attempt=1,
+            )
+
+    def _project(self, label: str, iteration: Iteration) -> uuid.UUID:
+        if label not in self._projects:
+            name, dataset = f"{self._view.stem}-{label}", self._ready_dataset()
+            own = {"burnish_run": self._view.record.name}
+            metadata = own if label == SEARCH else self._metadata(iteration)
+            try:
+                self._projects[label] = self._client.read_project(project_name=name).id
+            except LangSmithNotFoundError:
+                self._projects[label] = self._client.create_project(
+                    name, metadata=metadata, reference_dataset_id=dataset.id
+                ).id
+        return self._projects[label]
+
+    def _metadata(self, iteration: Iteration) -> dict[str, Any]:
+        if get_env_var("HIDE_METADATA") == "true":
+            return {}
+        models = {role: each["name"] for role, each in self._view.record.spec["models"].items()}
+        # Demos are cases, so the prompts are as private as those.
+        prompts = None if self._hidden else prompts_to_dict(iteration.candidate.prompts)
+        own = {"burnish_models": models, "burnish_prompts": prompts}
+        return described(self._view, iteration) | own
+
+    def _ready_dataset(self) -> Dataset:
+        self._dataset = self._dataset or self._source_dataset() or self._own_dataset()
+        return self._dataset
+
+    def _source_dataset(self) -> Dataset | None:
+        """The data set that the cases came from, if it still holds them all."""
+        source = self._view.record.spec["data"].get("source") or ""
+        if not source.startswith(PREFIX):
+            return None
+        cases = [case for case, _ in self._view.cases.values()]
+        with suppress(LangSmithNotFoundError, KeyError):
+            dataset = self._client.read_dataset(dataset_name=source.removeprefix(PREFIX))
+            found = {
+                digest({name: (each.inputs or {}).get(name) for name in cases[0].inputs}): each.id
+                for each in self._client.list_examples(dataset.id)
+            }
+            self._examples = {case.id: found[digest(case.inputs)] for case in cases}
+            return dataset
+        return None
+
+    def _own_dataset(self) -> Dataset:
+        view, client = self._view, self._client
+        try:
+            dataset = client.read_dataset(dataset_name=view.stem)
+            present = {each.id for each in client.list_examples(dataset.id)}
+        except LangSmithNotFoundError:
+            about = f"The cases of the burnish run '{view.record.name}'."
+            dataset, present = client.create_dataset(view.stem, description=about), set()
+        self._examples = {case: view.id("example", case) for case in view.cases}
+        new = [
+            self._example(*view.cases[c]) for c, id in self._examples.items() if id not in present
+        ]
+        for start in range(0, len(new), _EXAMPLES_A_REQUEST):
+            batch = new[start : start + _EXAMPLES_A_REQUEST]
+            client.create_examples(dataset_id=dataset.id, examples=batch)
+        return dataset
+
+    def _example(self, case: Case, split: str) -> dict[str, Any]:
+        shown = case.expected is not None and "OUTPUTS" not in self._hidden
+        return {
+            "id": self._examples[case.id],
+            "inputs": {} if "INPUTS" in self._hidden else dict(case.inputs),
+            "reference_outputs": {"output": case.expected} if shown else None,
+            "metadata": {"case": case.id},
+            "split": split,
+        }

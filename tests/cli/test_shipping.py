@@ -1,0 +1,163 @@
+import asyncio
+import json
+import time
+from pathlib import Path
+
+import pytest
+from blockbuster import blockbuster_ctx
+from langchain_core.load import load
+
+import burnish
+from burnish import Demo, InputError, Prompt
+from burnish.evals import Exact
+from burnish.prompts.bundle import Bundle
+from burnish.store import Store, default_home
+from burnish.store.runs import Runs
+from tests.support.server import text_of
+
+
+def finished(name, verdict="improved"):
+    """A stored run whose prompt is its name."""
+    bundle = Bundle({"main": Prompt("main", name)}, run=name, verdict=verdict)
+    with Store() as store:
+        record = Runs(store).create(name, {}, {})
+        Runs(store).finish(record, {"bundle": bundle.to_dict()})
+
+
+@pytest.fixture
+def runs():
+    for name in ("one", "two", "three"):
+        finished(name)
+
+
+def system(value):
+    return value.to_messages()[0].content
+
+
+@pytest.mark.filterwarnings("ignore:The function `load` is in beta")
+def test_every_way_of_shipping_sends_what_was_measured(server, command, tmp_path):
+    server.script = lambda body: "odd"
+    demo = Demo({"number": "{3}", "unit": "kg"}, '{"parity": "odd"}')
+    start = Prompt("main", 'Reply like {"a": {"b": 1}}.', demos=(demo,), format="Only {JSON}.")
+    cases = [burnish.Case({"number": f"{{{n}}}", "unit": "m"}, "odd") for n in range(40)]
+    options = {"model": server.model(), "budget": burnish.Budget(calls=80), "name": "parity"}
+    result = burnish.optimize(start, cases, [Exact()], strategy="reflect", **options)
+    measured = server.requests[-1]["messages"]
+    [inputs] = (c.inputs for c in cases if measured[-1]["content"] == c.text)
+
+    command("export", "parity", "--out", "prompts.json")
+    command("deploy", "parity", "router", "--force")
+    dumped = json.loads(command("export", "parity", "--format", "langchain").stdout)
+    ways = [
+        burnish.prompt_template(result),
+        burnish.prompt_template("prompts.json"),
+        load(dumped, allowed_objects="core"),
+        burnish.deployed("router"),
+        burnish.deployed("other", default="prompts.json"),
+    ]
+    for way in ways:
+        (way | server.model()).invoke({"more": "state", **dict(reversed(inputs.items()))})
+        assert server.requests[-1]["messages"] == measured
+    exported = json.loads((tmp_path / "prompts.json").read_text())
+    assert exported == json.loads(command("export", "parity").stdout)
+    assert exported["models"]["target"]["name"] == "openai:target"
+
+
+def test_min_score_fails_a_job_when_the_exported_prompt_regresses(server, command, tmp_path):
+    server.script = lambda body: "odd" if "parity" in text_of(body) else "even"
+    (tmp_path / "cases.csv").write_text("text,label\n1,odd\n3,odd\n5,odd\n2,even\n")
+    options = {"model": server.model(), "budget": burnish.Budget(calls=80), "name": "parity"}
+    cases = [burnish.Case({"text": str(n)}, "odd") for n in range(40)]
+    burnish.optimize("Give the parity.", cases, [Exact()], **options)
+    command("export", "parity", "--out", "prompts.json")
+    check = ["evaluate", "cases.csv", "--prompts", "prompts.json", "--evaluator", "exact"]
+    check += ["--max-calls", "10", "--min-score", "0.75"]
+
+    assert command(*check).returncode == 0
+    edited = json.loads(Path("prompts.json").read_text())
+    edited["prompts"]["main"]["text"] = "Say something."
+    Path("prompts.json").write_text(json.dumps(edited))
+    failed = command(*check)
+    assert failed.returncode == 1
+    assert "0.2500, is below --min-score 0.75" in failed.stderr
+
+
+def test_an_app_follows_deploys_and_rollbacks_without_a_restart(runs, command):
+    live, seen = burnish.deployed("router", default="none"), []
+    steps = ["deploy one", "deploy two", "deploy three", "deploy three", "rollback", "rollback"]
+    for step in [*steps, "undeploy", "rollback", "rollback --to 3", "rollback"]:
+        assert command(*step.split(), "router").returncode == 0
+        seen.append(system(live.invoke("Hello")))
+
+    assert seen == ["one", "two", "three", "three", "two", "one", "none", "one", "three", "two"]
+    history = json.loads(command("deployments", "router", "--json").stdout)
+    assert [each["live"] for each in history] == [False] * 8 + [True]
+    assert json.loads(command("deployments", "--json").stdout) == history[-1:]
+    assert "undeploy" in command("deployments", "router").stdout
+
+
+def test_a_run_without_proof_needs_force(command):
+    finished("lucky", "no_reliable_gain")
+    for words in (["deploy", "lucky", "router"], ["push", "lucky"]):
+        refused = command(*words)
+        assert (refused.returncode, "--force" in refused.stderr) == (2, True)
+    assert json.loads(command("deployments", "--json").stdout) == []
+
+    assert "no_reliable_gain" in command("deploy", "lucky", "router", "--force").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("rollback router", "burnish undeploy router"),
+        ("rollback router --to 7", "try 1"),
+        ("undeploy ruoter", "Did you mean 'router'"),
+        ("deploy one <b>", "cannot name a component"),
+        ("deploy unfinished router", "burnish resume unfinished"),
+        ("export one --out no/such/folder.json", "another path"),
+        ("export one --prompt main", "--format langchain"),
+    ],
+)
+def test_a_mistake_changes_nothing_and_names_the_remedy(runs, command, words, remedy):
+    command("deploy", "one", "router")
+    with Store() as store:
+        Runs(store).create("unfinished", {}, {})
+
+    refused = command(*words.split())
+
+    assert (refused.returncode, remedy in refused.stderr) == (2, True), refused.stderr
+    assert [each["version"] for each in json.loads(command("deployments", "--json").stdout)] == [1]
+
+
+def test_reading_what_was_never_deployed_says_how_and_leaves_no_folder():
+    with pytest.raises(InputError, match="burnish deploy RUN router"):
+        burnish.deployed("router").invoke("Hello")
+    assert not default_home().exists()
+
+
+def test_live_prompts_outlast_their_run_and_a_damaged_store(runs, command, caplog):
+    command("deploy", "one", "router")
+    with Store() as store:
+        Runs(store).delete(Runs(store).get("one"))
+    live = burnish.deployed("router")
+    (default_home() / "store.sqlite").write_bytes(b"damaged" * 1000)
+
+    assert [live.prompts["main"].text for _ in range(3)] == ["one"] * 3
+    assert len(caplog.records) == 1
+
+
+def test_async_code_follows_a_change_without_blocking(runs, command):
+    command("deploy", "one", "router")
+    live = burnish.deployed("router")
+
+    async def app():
+        await asyncio.to_thread(command, "deploy", "two", "router")
+        assert system(await live.ainvoke("Hello")) == "two"
+        await asyncio.to_thread(command, "deploy", "three", "router")
+        deadline = time.monotonic() + 30
+        while live.prompts["main"].text != "three":
+            assert time.monotonic() < deadline
+            await asyncio.sleep(0.05)
+
+    with blockbuster_ctx("burnish"):
+        asyncio.run(app())
