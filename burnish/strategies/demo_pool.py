@@ -20,7 +20,7 @@ _NEAR_THE_BEST = 0.9  # A judge or a similarity seldom gives full marks.
 
 def carriers(candidate: Candidate) -> dict[str, Prompt]:
     """The prompts that demos can follow. A tool's description, for one, has no turns."""
-    return {name: p for name, p in candidate.prompts.items() if p.role in ("system", "user")}
+    return {name: p for name, p in candidate.prompts.items() if p.role != "tool"}
 
 
 class Pool:
