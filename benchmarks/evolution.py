@@ -8,17 +8,20 @@ nothing about whether three agents beat one.
 """
 
 import argparse
+import asyncio
 import os
 import tempfile
 from statistics import fmean, stdev
 
 import burnish
+from benchmarks.bare_search import bare_search
 from tests.support.jobs import optimize_on
 from tests.support.lineage import Lineage
 from tests.support.server import Host, Simulated
 from tests.support.sim_world import START_PROMPT
 
 STRATEGIES = {"ga": burnish.GA, "de": burnish.DE}
+ROWS = 300
 
 
 def run(host, program, strategy, seed, calls):
@@ -27,7 +30,7 @@ def run(host, program, strategy, seed, calls):
     with tempfile.TemporaryDirectory() as home:
         os.environ["BURNISH_HOME"] = home
         options = {"prompt": program, "strategy": strategy, "seed": seed, "concurrency": 32}
-        result = optimize_on(provider, calls, rows=300, **options)
+        result = optimize_on(provider, calls, rows=ROWS, **options)
         lineage = Lineage(result.name)
     accuracy = provider.world.true_accuracy(list(result.prompts.values())[-1].text)
     return result, lineage, accuracy, provider.counts["answered"]
@@ -47,7 +50,10 @@ def racing(host, kind, options):
         row = []
         for full in (True, False):
             strategy = kind(options.population, options.generations, full_scoring=full)
-            row += run(host, START_PROMPT, strategy, seed, 10**6)[2:]
+            if options.bare:
+                row += asyncio.run(bare_search(strategy, seed, ROWS))
+            else:
+                row += run(host, START_PROMPT, strategy, seed, 10**6)[2:]
         rows.append(row)
         print(f"{kind.name} seed {seed}: {described(*row)}", flush=True)
     gaps = [raced - full for full, _, raced, _ in rows]
@@ -70,7 +76,8 @@ def main():
     parser.add_argument("--calls", type=int, default=40_000, help="the budget at full size")
     parser.add_argument("--population", type=int, default=6, help="for racing")
     parser.add_argument("--generations", type=int, default=6, help="for racing")
-    parser.add_argument("--seeds", type=int, default=12, help="for racing")
+    parser.add_argument("--seeds", type=int, default=5, help="for racing")
+    parser.add_argument("--bare", action="store_true", help="race with no server or store")
     options = parser.parse_args()
     host = Host()
     experiment = full_size if options.experiment == "full-size" else racing

@@ -1,7 +1,7 @@
 """Scoring members and newcomers until it is clear who has a place."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -104,7 +104,7 @@ class Contest:
         return ratings
 
     def _most_in_doubt(self, heats: Sequence[Heat], ratings: Ratings) -> list[str]:
-        worth: dict[str, float] = Counter()
+        worth: dict[str, float] = defaultdict(float)
         for heat in (*heats, Heat(list(self._grades), 1)):  # The lead is worth settling too.
             ranked = self._ranked(heat.entrants)
             for place, id in enumerate(ranked if len(ranked) > heat.places > 0 else ()):
