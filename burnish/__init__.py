@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from burnish.api.studio import optimize_graph
     from burnish.data import load_cases
     from burnish.programs.app import App, apply
+    from burnish.programs.app.middleware import PromptMiddleware
     from burnish.programs.individual import Individual
     from burnish.runs.evaluation import Evaluation
     from burnish.runs.result import Result
@@ -28,6 +29,7 @@ _LAZY = {
     "api.optimize": ["aoptimize", "aresume", "load_result", "optimize", "resume"],
     "data": ["load_cases"],
     "programs.app": ["App", "apply"],
+    "programs.app.middleware": ["PromptMiddleware"],
     "programs.individual": ["Individual"],
     "runs.evaluation": ["Evaluation"],
     "runs.result": ["Result"],
@@ -46,6 +48,7 @@ __all__ = [
     "Individual",
     "InputError",
     "Prompt",
+    "PromptMiddleware",
     "Result",
     "Rollout",
     "RunError",

@@ -9,15 +9,19 @@ _CONNECT_SECONDS = 3.0
 
 
 def without_retries(model: BaseChatModel, http_client: Any = None) -> BaseChatModel:
-    """A copy whose client never retries. The user's model is left as it is.
+    """A copy whose client never retries, and that reads no cache. The user's is left as it is.
 
     An OpenAI client is moved to `http_client`, unless the user gave it a client or proxy.
     """
+    copy = model.model_copy(update={"cache": False})
     if getattr(model, "root_async_client", None) is not None:
-        return _openai_without_retries(model, http_client)
+        return _openai_without_retries(copy, http_client)
+    for name, value in vars(model).items():
+        if isinstance(value, BaseChatModel):  # A wrapper's requests are its inner model's.
+            vars(copy)[name] = without_retries(value, http_client)
     if "max_retries" not in type(model).model_fields:
-        return model
-    copy = model.model_copy(update={"max_retries": 0})
+        return copy
+    vars(copy)["max_retries"] = 0
     for name, value in list(vars(copy).items()):
         if isinstance(getattr(type(copy), name, None), cached_property):
             del vars(copy)[name]  # Such a client is made again, with the new setting.

@@ -1,0 +1,111 @@
+"""`burnish inspect`."""
+
+import sys
+from contextlib import redirect_stdout
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.groups import grouped
+from burnish.cli.options import AsJson, DataOptions
+from burnish.core import Budget, Case, Spend
+from burnish.errors import RunError
+
+if TYPE_CHECKING:
+    from burnish.programs.app import App
+    from burnish.programs.app.findings import Findings
+
+_KINDS = {"prompt": "burnish.Prompt", "context": "context field"}
+
+
+@grouped
+def inspect(
+    app: Annotated[
+        str, typer.Option("--app", metavar="MODULE:ATTR", help="A Runnable or a compiled graph.")
+    ],
+    reading: DataOptions,
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="Cases to try; else they are made up.")
+    ] = None,
+    max_calls: Annotated[int, typer.Option(metavar="N", help="Never passed.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Run an app on a few cases, and list the prompts that it sends."""
+    from burnish.api.sync import run_sync
+    from burnish.cli.assembly import read_cases
+    from burnish.cli.display import warn
+    from burnish.programs.app import App
+
+    budget = Budget(calls=max_calls)
+    with redirect_stdout(sys.stderr):
+        program, cases = App(app), list(read_cases(data, reading)) if data else []
+        if not cases:
+            err.print("With no file of cases, the inputs are made up and may miss some nodes.")
+        warn(program.warnings[0])
+        found, spent = run_sync(_survey(program, cases, budget))
+    document = _document(found, spent)
+    for warning in document["warnings"]:
+        warn(warning)
+    if as_json:
+        print_json(document)
+    else:
+        _show(document)
+
+
+async def _survey(program: "App", cases: list[Case], budget: Budget) -> tuple["Findings", Spend]:
+    from burnish.core.settings import Settings
+    from burnish.rollouts.faults import Unscored
+    from burnish.runs.machinery import open_runner
+    from burnish.runs.roles import Roles
+    from burnish.store import Store
+    from burnish.store.calls import Calls
+    from burnish.store.runs import Runs
+
+    scorecard: Any = None  # Nothing is scored.
+    with TemporaryDirectory() as folder, Store(folder) as store:
+        calls = Calls(store, Runs(store).create("inspect", {}, {}, "evaluate").id)
+        parts = (program, scorecard, Roles({}), budget, Settings(), Spend(cost=0.0))
+        async with open_runner(calls, (), *parts) as runner:
+            try:
+                return await program._inspect(cases, runner.probe), runner.meter.ledger.spent
+            except Unscored as error:
+                raise RunError(f"The app's prompts could not be found. {error}") from None
+
+
+def _document(found: "Findings", spent: Spend) -> dict[str, Any]:
+    prompts = {
+        site.name: {
+            "node": site.node,
+            "kind": _KINDS.get(site.via, site.original.role),
+            "text": site.original.text,
+            "variables": list(site.original.variables),
+            "calls": found.calls.get(site.name, 0),
+        }
+        for site in found.sites
+    }
+    return {
+        "cases": len(found.cases),
+        "prompts": prompts,
+        "models": list(found.models),
+        "warnings": [*found.warnings, *found.obstacles.values()],
+        "spent": {"calls": spent.calls, "tokens": spent.tokens, "cost": spent.cost},
+    }
+
+
+def _show(document: dict[str, Any]) -> None:
+    prompts = document["prompts"].items()
+    print_table(
+        ["prompt", "kind", "variables", f"calls in {document['cases']} cases"],
+        [
+            (name, each["kind"], ", ".join(each["variables"]), each["calls"])
+            for name, each in prompts
+        ],
+    )
+    for name, each in prompts:
+        unwritten = each["kind"] == "guidance" and "(Learned text goes beside the node's message.)"
+        out.print(plain(f"\n{name}", "bold"))
+        out.print(plain(unwritten or each["text"]))
+    models = ", ".join(document["models"])
+    out.print(plain(f"\nSpent {document['spent']['calls']:,} calls on {models}."))
