@@ -126,7 +126,7 @@ def plot(results, options):
 
     figure = Figure(figsize=(2.4 * len(options.wishes), 3.2), layout="constrained")
     panels = figure.subplots(1, len(options.wishes), sharey=True, squeeze=False)[0]
-    styles = {"none": ("#8a8a8a", 0.07), "rewrite": ("#d9822b", 0), "rules": ("#1f6fb2", -0.07)}
+    styles = {"none": ("#8a8a8a", 0.04), "rewrite": ("#d9822b", 0), "rules": ("#1f6fb2", -0.04)}
     for (wish, method), episodes in results.items():
         panel, (colour, shift) = panels[options.wishes.index(wish)], styles[method]
         numbers = range(1, len(episodes) + 1)
@@ -140,7 +140,7 @@ def plot(results, options):
     panels[0].scatter([], [], c="white", edgecolors="black", label="The user gave up")
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
-    figure.suptitle(f"Turns per episode on {options.model}, with a new topic each episode")
+    figure.suptitle("Turns per episode, with a new topic each episode")
     options.plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.plot, dpi=110)
 
@@ -152,7 +152,7 @@ def main():
     parser.add_argument("--wishes", nargs="+", choices=WISHES, default=list(WISHES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--episodes", type=int, choices=range(2, len(REQUESTS) + 1), default=4)
-    parser.add_argument("--tries", type=int, default=3)
+    parser.add_argument("--tries", type=int, default=2)
     parser.add_argument("--max-tokens", type=int, default=64, help="twice this for reflection")
     parser.add_argument("--minutes", type=float, default=math.inf)
     parser.add_argument("--cache", type=Path, default=Path("meta_prompt_replies.json"))
