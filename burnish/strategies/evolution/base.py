@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from burnish.core import Candidate, Case
+from burnish.core import Candidate, Case, Prompt
+from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.strategies.base import Selection, Strategy
 from burnish.strategies.climb import beats_baseline
@@ -75,8 +76,12 @@ class Evolution(Strategy):
     def minimum_rollouts(self) -> int:
         return 2 * self._sizes()[0] * (FEWEST_CASES + self.rewrites) + 2 * FEWEST_CASES
 
+    def check(self, prompts: Mapping[str, Prompt], settings: Settings) -> None:
+        if prompts:
+            seeding.given(prompts, self.seeds, settings)
+
     def baseline_cases(self, search: Search) -> Sequence[Case]:
-        seeding.given(search, self.seeds)  # Refuses a broken seed before anything is scored.
+        self.check(search.baseline.prompts, search.settings)  # An app's are known only now.
         return search.validation[: block_size(search)]
 
     async def propose(self, search: Search) -> None:
@@ -87,7 +92,7 @@ class Evolution(Strategy):
             known = [parent.candidate for parent in parents]
             made = await self.breed(search, parents, size) if parents else []
         else:
-            made = seeding.given(search, self.seeds)
+            made = seeding.given(search.baseline.prompts, self.seeds, search.settings)
             known = [search.baseline, *made]
         made += await seeding.written(search, size - len(known), known)
         # All at once, so that a run killed while breeding makes the whole generation again.

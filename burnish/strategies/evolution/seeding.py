@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from burnish.core import Candidate, Case, Prompt, as_text
+from burnish.core.settings import Settings
 from burnish.errors import InputError
-from burnish.prompts.guard import Rejected, guard_text
+from burnish.prompts.guard import Rejected, guard_text, length_cap
 from burnish.prompts.library import own_prompt
 from burnish.strategies.evolution.operators import role_by_role
 from burnish.strategies.evolution.population import generation
@@ -22,39 +23,43 @@ _LISTED = 5
 _TRIES = 3
 
 
-def given(search: Search, seeds: Sequence[Seed]) -> list[Candidate]:
+def given(
+    start: Mapping[str, Prompt], seeds: Sequence[Seed], settings: Settings
+) -> list[Candidate]:
     """The starting prompts with each seed put in. A seed that changes nothing is left out."""
-    start, made = search.baseline, {}
+    made = {}
     for seed in seeds:
-        prompts = [_checked(search, name, text) for name, text in _by_name(search, seed).items()]
-        candidate = Candidate(start.replacing(*prompts), (), "given", "given by the user")
+        texts = _by_name(start, seed).items()
+        prompts = {**start, **{name: _checked(start, name, text, settings) for name, text in texts}}
+        candidate = Candidate(prompts, (), "given", "given by the user")
         made[candidate.id] = candidate
-    return [candidate for candidate in made.values() if candidate.id != start.id]
+    return [candidate for candidate in made.values() if candidate.prompts != start]
 
 
-def _by_name(search: Search, seed: Seed) -> Mapping[str, str]:
+def _by_name(start: Mapping[str, Prompt], seed: Seed) -> Mapping[str, str]:
     if not isinstance(seed, str):
         return seed
     name, equals, text = seed.partition("=")
-    names = search.baseline.prompts
-    return {name: text} if equals and name in names else {next(iter(names)): seed}
+    # Among several prompts, a misspelt name must not pass as the first one's text.
+    named = equals and (name in start or (len(start) > 1 and name.isidentifier()))
+    return {name: text} if named else {next(iter(start)): seed}
 
 
-def _checked(search: Search, name: str, text: str) -> Prompt:
-    prompts = search.baseline.prompts
-    if name not in prompts:
+def _checked(start: Mapping[str, Prompt], name: str, text: str, settings: Settings) -> Prompt:
+    if name not in start:
         raise InputError(
             f"A seed names the prompt '{name}', but the program's prompts are "
-            f"{', '.join(prompts)}; use one of those."
+            f"{', '.join(start)}; use one of those."
         )
-    if text.split() == prompts[name].text.split():
-        return prompts[name]
+    if text.split() == start[name].text.split():
+        return start[name]
     try:
-        return guard_text(text, prompts[name], search.max_length(name))
+        return guard_text(text, start[name], length_cap(start[name], settings.max_length))
     except Rejected as rejected:
+        remedy = "raise --max-length" if rejected.kind == "too long" else "correct it"
         raise InputError(
             f"The seed {clipped(text, 60)!r} cannot stand in for the prompt '{name}' "
-            f"({rejected}); correct it, or leave it out."
+            f"({rejected}); {remedy}, or leave it out."
         ) from None
 
 

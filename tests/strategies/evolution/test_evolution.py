@@ -196,10 +196,15 @@ def test_a_bad_setting_is_explained(make, message):
 
 
 @pytest.mark.parametrize(
-    ("seed", "message"), [({"judge": "Judge {text}"}, "are main"), ("Route.", "dropped a variable")]
+    ("program", "seed", "message"),
+    [
+        (START_PROMPT, {"judge": "Judge."}, "are main"),
+        (START_PROMPT + " {text}", "Route.", "dropped a variable"),
+        (Individual(), "critc=Doubt.", "'critc', but the program's prompts are actor, critic"),
+    ],
 )
-def test_a_broken_seed_is_refused_before_any_call(simulate, seed, message):
+def test_a_broken_seed_is_refused_before_any_call(simulate, program, seed, message):
     provider = simulate()
     with pytest.raises(InputError, match=message):
-        optimize_on(provider, prompt=START_PROMPT + " {text}", strategy=GA(seeds=seed))
+        optimize_on(provider, 600, prompt=program, strategy=GA(seeds=seed))
     assert not provider.counts
