@@ -9,6 +9,7 @@ from functools import cached_property
 
 from burnish.core import Candidate, Case, Demo, Prompt, Rollout, as_text, digest
 from burnish.evals.base import references
+from burnish.strategies.demo_corrections import Success, corrected
 from burnish.strategies.demo_sets import Example, Room, in_turns
 from burnish.strategies.search import Search
 
@@ -16,6 +17,7 @@ _CHARACTERS = 8000
 _CONSIDERED = 1000
 _PASS = 0.5
 _NEAR_THE_BEST = 0.9  # A judge or a similarity seldom gives full marks.
+_WANT_THE_EXPECTED = {"label", "exact", "structured", "similarity"}
 
 
 def carriers(candidate: Candidate) -> dict[str, Prompt]:
@@ -62,11 +64,30 @@ class Pool:
         outcomes = [each[case.id] for each in known for case in self.cases if case.id in each]
         best = max((each.grade.value or 0 for each in outcomes), default=0)
         bar = max(_PASS, _NEAR_THE_BEST * best)
-        return [
+        successes = [
             self._example(each.rollout.case, demos)
             for each in outcomes
             if (each.grade.value or 0) >= bar and (demos := self._replay(each.rollout))
         ]
+        failures = [each.rollout for each in outcomes if (each.grade.value or 0) < bar]
+        return [*successes, *self._corrected(failures, successes)]
+
+    def _corrected(
+        self, failures: Sequence[Rollout], successes: Sequence[Example]
+    ) -> list[Example]:
+        kinds = {each.kind for each in self.search.scorecard.evaluators}
+        if self.search.program.kind != "app" or not kinds & _WANT_THE_EXPECTED:
+            return []
+        alike = {each.label: Success(each.case, each.demos) for each in successes if each.label}
+        examples = []
+        for rollout in failures:
+            case = rollout.case
+            # Also without a success to go by: a demo made before there was one may be in use.
+            for label in dict.fromkeys([self._label(case), ""]):
+                demos = corrected(rollout, self._answer(case), alike.get(label))
+                if demos and demos.keys() <= self._prompts.keys():
+                    examples.append(self._example(case, demos))
+        return examples
 
     @cached_property
     def current(self) -> list[Example]:
