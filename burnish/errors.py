@@ -9,5 +9,5 @@ class InputError(BurnishError, ValueError):
     """The data, prompt or settings cannot be used as given. The command line exits with 2."""
 
 
-class RunError(BurnishError):
+class RunError(BurnishError, RuntimeError):
     """A run stopped before its end; what it had paid for is stored. The command exits with 1."""

@@ -5,7 +5,8 @@ import re
 _THINKING = re.compile(r"<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL | re.IGNORECASE)
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
 _UNOPENED = re.compile(r"\A.*</think(?:ing)?>\s*", re.DOTALL | re.IGNORECASE)
-_TAGGED = re.compile(r"<prompt>((?:(?!<prompt>).)*?)</prompt>", re.DOTALL | re.IGNORECASE)
+_TAG = r"(?:[a-z]+[ _-])?prompt"  # Small models write <new prompt> and the like.
+_TAGGED = re.compile(rf"<{_TAG}>((?:(?!<{_TAG}>).)*?)</{_TAG}>", re.DOTALL | re.IGNORECASE)
 _FENCED = re.compile(r"^(`{3,})([\w-]*)[ \t]*\n(.*)\n\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _INTRODUCTION = re.compile(r"prompt|instruction|version|rewrit|^(sure|here|okay|certainly)\b", re.I)
 _PROSE_LANGUAGES = {"", "text", "txt", "plaintext", "markdown", "md", "prompt"}
@@ -23,7 +24,7 @@ def read_prompt(reply: str) -> str | None:
         return _unfenced(str(tagged[-1]).strip(), whole=True)
     if inline := re.fullmatch(r"```([^`\n]+)```", text):
         return inline[1].strip()
-    if "<prompt>" in text.lower() or len(re.findall(r"^```", text, re.MULTILINE)) % 2:
+    if re.search(f"</?{_TAG}>", text, re.I) or len(re.findall(r"^```", text, re.MULTILINE)) % 2:
         return None
     return _unfenced(text, whole=False)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
@@ -82,6 +82,7 @@ class Endpoints:
         self._budget = budget
         self._http_client: Any = None
         self._made: dict[Any, tuple[Any, Endpoint]] = {}
+        self._elsewhere: dict[str, Endpoint] = {}
         self._making = asyncio.Lock()
 
     async def get(self, model: Any = None, role: str = "target") -> Endpoint:
@@ -100,6 +101,13 @@ class Endpoints:
                     self._made[key] = model, made  # Kept, or its id could be given to another.
                     self._forget_oldest()
         return self._made[key][1]
+
+    def elsewhere(self, description: Mapping[str, Any]) -> Endpoint:
+        """A model that another process sends to, and that is only billed here."""
+        if (key := digest(description)) not in self._elsewhere:
+            tariff, absent = checked_tariff(description, self._budget), cast(BaseChatModel, None)
+            self._elsewhere[key] = Endpoint(absent, description, key, tariff, is_local(description))
+        return self._elsewhere[key]
 
     def _forget_oldest(self) -> None:
         # An app may make a new model object for every call.

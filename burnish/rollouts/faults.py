@@ -60,6 +60,9 @@ class Fault(Exception):
     detail: str = ""
     retry_after: float | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fault, (self.kind, self.detail, self.retry_after)
+
     @property
     def charged(self) -> bool:
         return self.kind in ("timeout", "dropped")

@@ -25,6 +25,11 @@ Execute = Callable[[Mapping[str, Prompt], Trace], Awaitable[Any]]
 _NO_CASE = Case({})
 
 
+def rollouts_for(slots: int) -> int:
+    """A few more rollouts than slots, so that one is always ready when a slot comes free."""
+    return slots + max(1, slots // 4)
+
+
 class Watcher:
     """Is told of each rollout. It must not block, and must not raise."""
 
@@ -54,8 +59,7 @@ class Runner:
         self.on_outcome: Callable[[], None] = lambda: None
         self.unscored: Counter[str] = Counter()
         self._seen: Counter[str] = Counter()
-        # A few more rollouts than slots, so that one is always ready when a slot comes free.
-        self._room = asyncio.Semaphore(meter.slots.size + max(1, meter.slots.size // 4))
+        self._room = asyncio.Semaphore(rollouts_for(meter.slots.size))
         self._launching = asyncio.Lock()
 
     @property
@@ -152,7 +156,7 @@ class Runner:
         except (InputError, RunError, Unscored):
             raise
         except Exception as error:
-            output, problem = None, _blame(error)
+            output, problem = None, reason_for_zero(error)
         finally:
             if trace.fault:
                 raise trace.fault
@@ -161,8 +165,8 @@ class Runner:
         return Rollout(case, output, trace.calls, problem)
 
 
-def _blame(error: Exception) -> str:
-    """The reason for a zero. A provider's fault outside the meter leaves the case unscored."""
+def reason_for_zero(error: Exception) -> str:
+    """A provider's fault outside the meter leaves the case unscored."""
     if isinstance(error, Refused):
         return str(error)
     fault = classify(error)

@@ -14,7 +14,7 @@ from burnish.programs.base import Program
 from burnish.rollouts.endpoints import Endpoints
 from burnish.rollouts.ledger import Ledger
 from burnish.rollouts.meter import Meter
-from burnish.rollouts.runner import Runner
+from burnish.rollouts.runner import Runner, rollouts_for
 from burnish.runs.plan import CALLS_WITHOUT_A_BUDGET, default_concurrency
 from burnish.runs.roles import Roles
 from burnish.store.calls import Calls
@@ -38,13 +38,14 @@ async def open_runner(
         stack.push_async_callback(endpoints.close)
         for role in roles.models:
             await endpoints.get(role=role)  # Any download comes before the clock starts.
-        execute = program.run
-        if settings.dask or settings.workers:
-            cluster = await asyncio.to_thread(resolve_name, "burnish.cluster:remote_executor")
-            execute = await stack.enter_async_context(cluster(program, settings))
         history = await store.do(History, store, calls.run, cases)
         targets = [roles.models["target"]] if "target" in roles.models else []
         size = settings.concurrency or default_concurrency([*targets, *program.models])
+        execute = program.run
+        if settings.dask or settings.workers:
+            remote = await asyncio.to_thread(resolve_name, "burnish.cluster:remote_executor")
+            cluster = remote(program, roles.models.get("target"), settings, rollouts_for(size))
+            execute = await stack.enter_async_context(cluster)
         ledger = Ledger(budget or Budget(calls=CALLS_WITHOUT_A_BUDGET), spent)
         meter = Meter(calls, ledger, await store.do(calls.answered_keys), size, settings.timeout)
         try:

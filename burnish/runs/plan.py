@@ -63,6 +63,7 @@ def fewest_rollouts(experiment: Experiment, test_cases: int) -> int:
 def make_plan(experiment: Experiment, splits: Splits | None = None) -> Plan:
     """Spends nothing. Raises InputError for a run that could not be useful."""
     experiment.program.check(experiment.cases)
+    experiment.strategy.check(experiment.program.prompts, experiment.settings)
     per_call = _per_call(experiment)
     caps = working_budget(experiment).caps
     room = {name: caps[name] / unit for name, unit in per_call.items() if unit and name in caps}

@@ -138,7 +138,8 @@ async def open_run(
         try:
             for observer in observers:
                 await observer.started(run)
-            yield run
+            async with run.search.stragglers:
+                yield run
         finally:
             await _end(run)
 

@@ -43,7 +43,7 @@ class History:
         for row in rows("candidates"):
             self._place(candidate_from(json.loads(row["body"])), row["status"])
         for row in rows("rollouts"):
-            outcome = _outcome_from(json.loads(row["body"]), cases[row["case_id"]])
+            outcome = outcome_from(json.loads(row["body"]), cases[row["case_id"]])
             self._outcomes[row["candidate"]][row["case_id"]] = outcome
         for row in rows("events"):
             self._events[row["kind"]].append(json.loads(row["body"]))
@@ -124,7 +124,7 @@ def candidate_from(body: dict[str, Any]) -> Candidate:
     return Candidate(**body | {"prompts": prompts, "parents": tuple(body["parents"])})
 
 
-def _outcome_from(body: dict[str, Any], case: Case) -> Outcome:
+def outcome_from(body: dict[str, Any], case: Case) -> Outcome:
     calls = [Call(**call | {"reply": Reply(**call["reply"])}) for call in body["calls"]]
     for message in (message for call in calls for message in call.messages):
         message["content"] = sys.intern(message["content"])  # A prompt recurs in every rollout.

@@ -1,11 +1,12 @@
 """What the outer graph asks of a strategy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from burnish.core import Candidate, Case
+from burnish.core import Candidate, Case, Prompt
+from burnish.core.settings import Settings
 from burnish.strategies.search import Search
 
 
@@ -26,6 +27,9 @@ class Strategy(ABC):
     """
 
     name: ClassVar[str]
+
+    def check(self, prompts: Mapping[str, Prompt], settings: Settings) -> None:  # noqa: B027
+        """Raise InputError, before anything is spent, if the settings do not fit these prompts."""
 
     def minimum_rollouts(self) -> int:
         """The fewest rollouts with which a search is worth starting."""

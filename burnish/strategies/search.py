@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from burnish.core import Candidate, Case, Message, Outcome, Prompt, Reply, digest
@@ -13,6 +13,7 @@ from burnish.prompts.guard import Rejected, guard, length_cap
 from burnish.rollouts.faults import Unscored
 from burnish.rollouts.runner import Runner
 from burnish.store.history import History, Status
+from burnish.strategies.stragglers import Stragglers
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Search:
     settings: Settings
     history: History
     runner: Runner
+    stragglers: Stragglers = field(default_factory=Stragglers)
 
     @property
     def round(self) -> int:

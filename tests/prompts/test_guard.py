@@ -51,6 +51,7 @@ def test_the_default_length_cap_grows_with_the_first_prompt():
         ("Here is the new prompt:\n```text\nDo it.\n```\nIt is shorter.", "Do it."),
         ("Sure!\n```\nDo it.\n```", "Do it."),
         ("```Do it.```", "Do it."),
+        ("<new prompt>\nDo it.\n</new prompt>", "Do it."),
         ("<think>```\nNot this.\n```</think>\n```\nDo it.\n```", "Do it."),
         (SAMPLE, SAMPLE),
         (f"<prompt>{SAMPLE}</prompt>", SAMPLE),
