@@ -1,12 +1,12 @@
 """A strategy made of operators that take turns to challenge one leader."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from burnish.core import Candidate, Case
 from burnish.strategies.base import Selection, Strategy
-from burnish.strategies.failures import PERFECT, searched_enough
+from burnish.strategies.failures import flawless, searched_enough
 from burnish.strategies.racing import compare, halve, race
 from burnish.strategies.search import Search
 from burnish.strategies.sharing import PATIENCE, Operator, next_turn
@@ -36,7 +36,8 @@ class Climb(Strategy):
 
     async def evaluate(self, search: Search, candidates: Sequence[Candidate]) -> None:
         if current := self._turn(search):
-            await current[0].evaluate(current[1], candidates)
+            operator, turn = current
+            await operator.evaluate(turn, [c for c in candidates if c.operator == operator.name])
         for candidate in search.having("pending"):
             led = candidate.id == leader(search).id
             await search.decide(candidate, led, "" if led else "another went forward")
@@ -45,13 +46,18 @@ class Climb(Strategy):
         return Selection(leader(search), self._reason_to_stop(search))
 
     async def choose(self, search: Search) -> Candidate:
-        best, cases = leader(search), search.validation
-        accepted = [each for each in search.having("accepted") if each is not search.baseline]
-        finalists = {each.id: each for each in (best, *accepted[::-1]) if each in accepted}
-        rollouts = min(search.remaining, 2 * final_share(search)) - block_size(search)
-        ranking = await halve(search, list(finalists.values())[:_FINALISTS], cases, rollouts)
-        if ranking and _unseats(search, ranking[0], best):
-            best = ranking[0]
+        best = leader(search)
+        if best.id == search.baseline.id:
+            return best
+        rollouts = min(search.remaining, 2 * final_share(search))
+        if compare(search, best, search.baseline, search.validation).chance <= _CLEAR:
+            rollouts //= 2  # The rest is for the race against the baseline.
+        lean = await _without_demos(search)
+        first, *_ = await halve(search, _finalists(search, lean), search.validation, rollouts)
+        best = first if _unseats(search, first, best) else best
+        for each in lean:
+            result = compare(search, each, leader(search), search.validation)
+            await search.decide(each, each.id == best.id, f"{result} against the leader")
         return best if await beats_baseline(search, best) else search.baseline
 
     def _turn(self, search: Search) -> tuple[Operator, Turn] | None:
@@ -63,8 +69,7 @@ class Climb(Strategy):
 
     def _reason_to_stop(self, search: Search) -> str | None:
         turn = Turn(search, 0)
-        values = (each.grade.value or 0 for each in search.outcomes(turn.leader).values())
-        if searched_enough(turn) and all(value >= PERFECT for value in values):
+        if searched_enough(turn) and flawless(turn):
             return "the best prompts got every case right that they were tried on"
         if spare(search) < turn.block:
             return "the budget was spent"
@@ -74,9 +79,24 @@ class Climb(Strategy):
         return None if next_turn(search, self.operators) else "nothing was left to try"
 
 
+async def _without_demos(search: Search) -> list[Candidate]:
+    """A finalist that is the leader less its demos, which a better text may have made needless."""
+    best, first = leader(search), search.baseline.prompts
+    plain = {name: replace(each, demos=first[name].demos) for name, each in best.prompts.items()}
+    reason = "The leader without its demos, to save tokens."
+    lean = Candidate(plain, (best.id,), "shorten", reason, best.generation + 1)
+    return [lean] if await Turn(search, 0).enter(lean) else []
+
+
+def _finalists(search: Search, others: Sequence[Candidate]) -> list[Candidate]:
+    """The leader, and the latest to have won a race."""
+    field = (leader(search), *others, *reversed(search.having("accepted")))
+    return list({c.id: c for c in field if c.id != search.baseline.id}.values())[:_FINALISTS]
+
+
 def _unseats(search: Search, finalist: Candidate, leader: Candidate) -> bool:
     result = compare(search, finalist, leader, search.validation)
-    tied = result.cases >= len(search.validation) and result.net >= 0
+    tied = result.cases >= min(len(search.validation), 2 * block_size(search)) and result.net >= 0
     return result.chance > _UPSET or (tied and finalist.size < leader.size)
 
 
@@ -89,4 +109,8 @@ async def beats_baseline(search: Search, best: Candidate) -> bool:
     if result.chance <= _CLEAR:
         cases = search.validation[: max(block, 4 * final_share(search))]
         result = await race(search, best, baseline, cases, block, settled=(1 - _CLEAR, _CLEAR))
-    return result.ahead or (not result.net and compare(search, best, baseline, search.train).ahead)
+    if result.net:
+        return result.ahead
+    demos = [demo.inputs for prompt in best.prompts.values() for demo in prompt.demos]
+    fair = [case for case in search.train if case.inputs not in demos]
+    return compare(search, best, baseline, fair).chance > _UPSET

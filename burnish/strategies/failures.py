@@ -3,7 +3,7 @@
 from collections import Counter
 
 from burnish.core import Case
-from burnish.strategies.racing import scores
+from burnish.strategies.racing import run_each, scores
 from burnish.strategies.standings import Turn, leaders, whole_budget
 
 PERFECT = 0.999
@@ -11,7 +11,7 @@ _UNKNOWN = 0.4  # Between an ancestor's failure and its success, so unseen cases
 _PER_TRY = 0.3
 _ANCESTORS = 8
 _ROUNDS_REMEMBERED = 12
-_ENOUGH_TO_CALL_PERFECT = 200
+_ENOUGH_TO_CALL_PERFECT = (100, 1000)  # A tenth of the budget, within these bounds.
 
 
 async def find_failures(turn: Turn, wanted: int) -> list[Case]:
@@ -24,7 +24,7 @@ async def find_failures(turn: Turn, wanted: int) -> list[Case]:
         if (missing := wanted - len(open_failures(turn))) <= 0:
             break
         batch = unrun[: min(room, max(2 * missing, turn.block))]
-        await search.run(turn.leader, batch)
+        await run_each(search, [(turn.leader, batch)])
         unrun, room = unrun[len(batch) :], room - len(batch)
     found = open_failures(turn)
     values = scores(search, turn.leader, found)
@@ -32,7 +32,7 @@ async def find_failures(turn: Turn, wanted: int) -> list[Case]:
     return sorted(found, key=lambda case: values[case.id] + _PER_TRY * tries[case.id])[:wanted]
 
 
-def failures(turn: Turn) -> list[Case]:
+def _failures(turn: Turn) -> list[Case]:
     values = scores(turn.search, turn.leader, turn.scored(turn.leader))
     return [turn.train[id] for id, value in values.items() if value < PERFECT]
 
@@ -41,12 +41,19 @@ def open_failures(turn: Turn) -> list[Case]:
     """The leader's known failures, less those that rewrite after rewrite has not mended."""
     tries = _tries(turn)
     most = max(4, min(12, whole_budget(turn.search) // len(turn.train)))
-    return [case for case in failures(turn) if tries[case.id] < most]
+    return [case for case in _failures(turn) if tries[case.id] < most]
 
 
 def searched_enough(turn: Turn) -> bool:
     """Whether the leader has run on so many train cases that more would show little new."""
-    return len(turn.scored(turn.leader)) >= min(len(turn.train), _ENOUGH_TO_CALL_PERFECT)
+    least, most = _ENOUGH_TO_CALL_PERFECT
+    enough = max(least, min(most, whole_budget(turn.search) // 10))
+    return len(turn.scored(turn.leader)) >= min(len(turn.train), enough)
+
+
+def flawless(turn: Turn) -> bool:
+    outcomes = turn.search.outcomes(turn.leader).values()
+    return all((each.grade.value or 0) >= PERFECT for each in outcomes)
 
 
 def _tries(turn: Turn) -> Counter[str]:

@@ -1,18 +1,17 @@
 """Moving the passages that earned their place from one candidate to another, with no model call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from burnish.core import Candidate, Case, Prompt
 from burnish.prompts.guard import Rejected, guard_text
-from burnish.strategies.failures import failures
+from burnish.strategies.attempt import Attempt, lifts
 from burnish.strategies.passages import Change, Passage, split
-from burnish.strategies.racing import scores
 from burnish.strategies.standings import Turn
 
-_FULL_LIFT = 0.25  # On a graded score, a rise of this much counts like a wrong answer put right.
-_HELPED = 0.4
+HELPED = 0.4  # The mean lift on its cases above which a passage has earned its place.
 _GROWTH = 0.2  # The share of the length cap that one merge may add.
 
 
@@ -28,58 +27,47 @@ class Edit:
     cases: Sequence[Case] = ()
 
 
-def lifts(
-    turn: Turn, child: Candidate, parent: Candidate, cases: Sequence[Case]
-) -> dict[str, float]:
-    """How far the child put each case right, from -1 to 1, by case id."""
-    after, before = scores(turn.search, child, cases), scores(turn.search, parent, cases)
-    return {
-        id: max(-1.0, min(1.0, (after[id] - was) / (min(1 - was, _FULL_LIFT) or _FULL_LIFT)))
-        for id, was in before.items()
-        if id in after
-    }
-
-
-def proven_edits(
-    turn: Turn, child: Candidate, parent: Candidate, shown: Sequence[Case]
-) -> list[Edit]:
-    """The child's new passages that are about cases which it then put right."""
-    lift, edits = lifts(turn, child, parent, shown), []
-    for name, change in _changes(parent, child).items():
-        for passage in change.added:
-            cases = turn.vocabulary.about(passage.text, shown)
-            if mended := _mended(cases, lift):
-                remove = _displaced(turn, change, [passage], mended)
-                edits.append(Edit(child, name, change, [passage], remove, mended))
-    return edits
+def proven_edits(attempt: Attempt) -> list[Edit]:
+    """The rewrite's new passages that are about cases which it then put right."""
+    about = partial(attempt.turn.vocabulary.about, cases=attempt.shown)
+    return _edits(attempt.turn, attempt.parent, attempt.child, attempt.lifts, about)
 
 
 def rivals_edits(turn: Turn, rival: Candidate) -> list[Edit]:
     """The passages by which an earlier candidate wins cases that the leader loses."""
-    lift, edits = lifts(turn, rival, turn.leader, failures(turn)), []
+    lift = lifts(turn, rival, turn.leader, turn.scored(rival))
     if not any(value > 0 for value in lift.values()):
         return []
-    for name, change in _changes(turn.leader, rival).items():
-        for passage in change.added:
-            if mended := _mended(turn.vocabulary.near(passage.text), lift):
-                remove = _displaced(turn, change, [passage], mended)
-                edits.append(Edit(rival, name, change, [passage], remove, mended))
-    return edits
+    return _edits(turn, turn.leader, rival, lift, turn.vocabulary.near)
 
 
-def whole_edits(
-    turn: Turn, child: Candidate, parent: Candidate, shown: Sequence[Case]
+def _edits(
+    turn: Turn,
+    parent: Candidate,
+    donor: Candidate,
+    lift: Mapping[str, float],
+    about: Callable[[str], Sequence[Case]],
 ) -> list[Edit]:
-    """All that the child changed, less what it lost by the way and what plainly did not help."""
-    lift, edits = lifts(turn, child, parent, shown), []
-    mended = [case for case in shown if lift.get(case.id, 0) > 0]
-    for name, change in _changes(parent, child).items():
-        if not change.is_edit:
-            edits.append(Edit(child, name, change, change.added, change.removed))
-            continue
-        about = {passage: turn.vocabulary.about(passage.text, shown) for passage in change.added}
-        add = [each for each, cases in about.items() if not cases or _mended(cases, lift, 0.0)]
-        edits.append(Edit(child, name, change, add, _displaced(turn, change, add, mended)))
+    return [
+        Edit(donor, name, change, [passage], _displaced(turn, change, [passage], mended), mended)
+        for name, change in changes(parent, donor).items()
+        for passage in change.added
+        if (mended := _mended(about(passage.text), lift))
+    ]
+
+
+def whole_edits(attempt: Attempt) -> list[Edit]:
+    """All that a rewrite changed, less what it lost by the way and what plainly did not help."""
+    turn, edits = attempt.turn, []
+    for name, change in changes(attempt.parent, attempt.child).items():
+        add, remove = change.added, change.removed
+        if change.is_edit:
+            about = {each: turn.vocabulary.about(each.text, attempt.shown) for each in add}
+            add = [
+                each for each in add if not about[each] or _mended(about[each], attempt.lifts, 0)
+            ]
+            remove = _displaced(turn, change, add, attempt.mended)
+        edits.append(Edit(attempt.child, name, change, add, remove))
     return edits
 
 
@@ -101,7 +89,8 @@ def merged(turn: Turn, edits: Sequence[Edit]) -> tuple[Candidate, list[Edit]]:
 
 
 def _edited(turn: Turn, prompt: Prompt, edit: Edit) -> Prompt | None:
-    kept = [passage for passage in split(prompt.text) if passage not in edit.remove]
+    gone = {passage.key for passage in edit.remove}
+    kept = [passage for passage in split(prompt.text) if passage.key not in gone]
     add = [
         passage
         for passage in edit.add
@@ -114,7 +103,7 @@ def _edited(turn: Turn, prompt: Prompt, edit: Edit) -> Prompt | None:
         return None
 
 
-def _changes(before: Candidate, after: Candidate) -> dict[str, Change]:
+def changes(before: Candidate, after: Candidate) -> dict[str, Change]:
     return {
         name: Change(prompt.text, after.prompts[name].text)
         for name, prompt in before.prompts.items()
@@ -122,7 +111,7 @@ def _changes(before: Candidate, after: Candidate) -> dict[str, Change]:
     }
 
 
-def _mended(cases: Sequence[Case], lift: Mapping[str, float], bar: float = _HELPED) -> list[Case]:
+def _mended(cases: Sequence[Case], lift: Mapping[str, float], bar: float = HELPED) -> list[Case]:
     """Those of the cases that improved, if on the whole they did."""
     known = [case for case in cases if case.id in lift]
     if not known or fmean(lift[case.id] for case in known) <= bar:

@@ -38,11 +38,16 @@ def split(text: str) -> list[Passage]:
     return [Passage(match["gap"], match["text"]) for match in _PASSAGE.finditer(text)]
 
 
+def _movable(text: str) -> list[Passage]:
+    """The first passage gets a line break too, in case another is put before it."""
+    return split("\n" + text.strip())
+
+
 class Change:
     """What a rewrite added to a text and removed from it. A passage that only moved is neither."""
 
     def __init__(self, before: str, after: str) -> None:
-        self._before, self._after = split(before), split(after)
+        self._before, self._after = _movable(before), _movable(after)
         old, new = ({passage.key for passage in side} for side in (self._before, self._after))
         self.added = [passage for passage in self._after if passage.key not in old]
         self.removed = [passage for passage in self._before if passage.key not in new]
@@ -59,7 +64,7 @@ class Change:
         Each passage goes where the rewrite put it: after the nearest one that both texts have.
         """
         gone = {passage.key for passage in remove}
-        passages = [passage for passage in split(text) if passage.key not in gone]
+        passages = [passage for passage in _movable(text) if passage.key not in gone]
         wanted, position = self._with_headings(add), 0
         for passage in self._after:
             keys = [present.key for present in passages]
@@ -68,7 +73,8 @@ class Change:
             elif passage in wanted:
                 passages.insert(position, passage)
                 position += 1
-        return "".join((passage.gap or "\n") + passage.text for passage in passages).strip()
+        edited = "".join(passage.gap + passage.text for passage in passages).strip()
+        return text.replace(text.strip(), edited, 1)
 
     def _with_headings(self, add: Collection[Passage]) -> set[Passage]:
         """The passages, and any new heading that one of them stands under."""

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 from typing import TypeVar, cast
 
@@ -84,7 +85,7 @@ async def race(
     """Run both on one block after another, until the child's chance leaves the `settled` range."""
     result = Comparison(0, 0.0, 0.0)
     for start in range(0, len(cases), block):
-        await run_all(search, [child, parent], cases[start : start + block])
+        await run_each(search, [(each, cases[start : start + block]) for each in (child, parent)])
         result = compare(search, child, parent, cases[: start + block], head_start)
         if not settled[0] <= result.chance <= settled[1] or not search.remaining:
             break
@@ -94,13 +95,15 @@ async def race(
 async def halve(
     search: Search, candidates: Sequence[Candidate], cases: Sequence[Case], rollouts: int
 ) -> list[Candidate]:
-    """Successive halving within about `rollouts` new rollouts. Best first; a tie goes to the
-    cheaper, and then to the earlier in the list."""
+    """Successive halving within `rollouts` new rollouts, best first.
+
+    A tie goes to the cheaper, and then to the earlier in the list.
+    """
     alive, out = list(candidates), list[Candidate]()
     while len(alive) > 1:
         stages = math.ceil(math.log2(len(alive)))
         heat, cost = _affordable(search, alive, cases, min(rollouts, search.remaining) // stages)
-        await run_all(search, alive, heat)
+        await together(*(search.run(candidate, heat) for candidate in alive))
         rollouts -= cost
         alive = _ranked(search, alive, cases)
         kept = math.ceil(len(alive) / 2)
@@ -108,8 +111,16 @@ async def halve(
     return alive + out
 
 
-async def run_all(search: Search, candidates: Sequence[Candidate], cases: Sequence[Case]) -> None:
-    await together(*(search.run(candidate, cases) for candidate in candidates))
+async def run_each(search: Search, work: Sequence[tuple[Candidate, Sequence[Case]]]) -> None:
+    """Run each candidate on its cases, all at once, without waiting for the odd slow call."""
+    await search.stragglers.run(
+        {
+            (candidate.id, case.id): partial(search.run, candidate, [case])
+            for candidate, cases in work
+            for case in cases
+            if case.id not in search.outcomes(candidate)
+        }
+    )
 
 
 async def together(*jobs: Awaitable[T]) -> list[T]:

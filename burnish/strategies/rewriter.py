@@ -1,8 +1,10 @@
 """What the rewriter is told, cut to fit its context."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from burnish.core import Call, Outcome, Prompt, as_text
+from burnish.core import Call, Outcome, Prompt, Reply, as_text
 from burnish.core.case import inputs_text
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Overflow, Refused
@@ -16,6 +18,7 @@ _FITS = [
     ("rewrite_briefly", 0.5, 200),
     ("rewrite_briefly", 0.0, 100),
 ]
+_OWN_TAGS = re.compile(r"</?(?:current|keep|after)>")
 _CALLS_SHOWN = 3
 _LONG_ENOUGH_TO_BE_A_COPY = 80
 _ROLES = {
@@ -61,14 +64,20 @@ async def first_that_fits(
             why, detail = "refused by the rewriter", str(error)
             break
         else:
-            rewritten = await search.guard(reply, prompt) if reply else None
+            rewritten = await search.guard(_unmarked(reply, prompt), prompt) if reply else None
             return (request, rewritten) if rewritten else None
     await search.log("rejected", why=why, detail=detail)
     return None
 
 
+def _unmarked(reply: Reply, prompt: Prompt) -> Reply:
+    """Models copy the request's own tags along with the text that is inside them."""
+    text = _OWN_TAGS.sub(lambda tag: tag[0] if tag[0] in prompt.text else "", reply.text)
+    return replace(reply, text=text)
+
+
 def constraints(search: Search, prompt: Prompt) -> str:
-    lines = [_ROLES.get(prompt.role, "")]
+    lines = [_ROLES.get(prompt.role, ""), "" if prompt.text else "It is empty so far; write it."]
     if len(names := search.baseline.prompts) > 1:
         lines.append(
             f"This prompt, '{prompt.name}', is one of several in a program ({', '.join(names)}). "

@@ -17,6 +17,7 @@ _SMALLEST_ROUND = 12
 _TRIAL = 24
 _TRIAL_SHARE = 0.05
 _HOPE = 0.01  # The gain that an operator is credited with over its fruitless calls.
+_MORE_THAN_LUCK = 0.015
 _FADE = 0.5
 _REMEMBERED = 4 * PATIENCE
 
@@ -48,7 +49,7 @@ class Record:
 
     @property
     def gained(self) -> bool:
-        return any(gain > 0 for gain, _ in self.turns)
+        return sum(gain for gain, _ in self.turns) >= _MORE_THAN_LUCK
 
     @property
     def cost(self) -> float:
@@ -91,7 +92,8 @@ def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, 
     if not usable:
         return None
     best = max(usable, key=lambda each: (each.urgent(full), records[each.name].promise))
-    on_trial = len(usable) > 1 and not records[best.name].gained and not _hurried(search)
+    proven = records[best.name].gained or best.urgent(full)
+    on_trial = len(usable) > 1 and not proven and not _hurried(search)
     trial = _TRIAL * (1 + len(records[best.name].turns) * full.rollouts // _LARGEST_ROUND)
     return best, min(full.rollouts, trial) if on_trial else full.rollouts
 
@@ -104,7 +106,7 @@ def _round_size(search: Search) -> int:
 
 
 def _written_off(search: Search, record: Record) -> bool:
-    fair_chance = _TRIAL_SHARE * whole_budget(search)
+    fair_chance = min(_TRIAL_SHARE * whole_budget(search), _LARGEST_ROUND)
     return not record.gained and len(record.turns) >= 2 and record.cost >= fair_chance
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from burnish.core import Candidate, Case
-from burnish.strategies.racing import Comparison
+from burnish.strategies.racing import Comparison, run_each
 from burnish.strategies.search import Search
 from burnish.strategies.vocabulary import Vocabulary
 
 _FINAL_SHARE = 0.1
+_CASES_LIKE_ONE_MENDED = 150  # In larger data, a mended case is taken to stand for others.
 _USUAL_GAIN = 0.1  # A gain measured with more error than this is believed less than half.
 
 
@@ -70,11 +71,14 @@ class Turn:
         return self.search.validation[: blocks * self.block]
 
     def scored(self, candidate: Candidate) -> list[Case]:
-        """The train cases that a candidate has been scored on, in an order that timing leaves
-        alone."""
+        """The train cases that a candidate has been scored on, whichever answered first."""
         return [
             self.train[id] for id in sorted(self.search.outcomes(candidate)) if id in self.train
         ]
+
+    async def enter(self, candidate: Candidate) -> bool:
+        """Add a candidate. True if it awaits a race, as it may already after a crash."""
+        return await self.search.add(candidate) or self.search.status(candidate) == "pending"
 
     async def settle(
         self, candidate: Candidate, result: Comparison, *, won: bool, mended: float = 0.0
@@ -84,10 +88,10 @@ class Turn:
         if won:
             error = result.noise / max(1, result.cases)
             believed = max(0.0, result.gain) / (1 + (error / _USUAL_GAIN) ** 2)
-            gain = believed + mended / len(self.train)
+            gain = believed + mended / min(len(self.train), _CASES_LIKE_ONE_MENDED)
             await self.search.log(
                 "lead", candidate=candidate.id, round=self.search.round, gain=gain
             )
-            await self.search.run(candidate, self.held_out())
+            await run_each(self.search, [(candidate, self.held_out())])
         await self.search.decide(candidate, won, why)
         return won
