@@ -5,7 +5,7 @@ import re
 _THINKING = re.compile(r"<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL | re.IGNORECASE)
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
 _UNOPENED = re.compile(r"\A.*</think(?:ing)?>\s*", re.DOTALL | re.IGNORECASE)
-_TAG = r"(?:[a-z]+[ _-])?prompt"  # Small models write <new prompt> and the like.
+_TAG = r"(?:(?:new|improved|revised)[ _-])?prompt"  # Small models embellish the tag.
 _TAGGED = re.compile(rf"<{_TAG}>((?:(?!<{_TAG}>).)*?)</{_TAG}>", re.DOTALL | re.IGNORECASE)
 _FENCED = re.compile(r"^(`{3,})([\w-]*)[ \t]*\n(.*)\n\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _INTRODUCTION = re.compile(r"prompt|instruction|version|rewrit|^(sure|here|okay|certainly)\b", re.I)

@@ -54,6 +54,7 @@ def test_the_default_length_cap_grows_with_the_first_prompt():
         ("<new prompt>\nDo it.\n</new prompt>", "Do it."),
         ("<think>```\nNot this.\n```</think>\n```\nDo it.\n```", "Do it."),
         (SAMPLE, SAMPLE),
+        ("<prompt>See <user_prompt>x</user_prompt>.</prompt>", "See <user_prompt>x</user_prompt>."),
         (f"<prompt>{SAMPLE}</prompt>", SAMPLE),
         (f"````\n{SAMPLE}\n````", SAMPLE),
         ("Sum it up like so:\n```\nA: 1\n```", "Sum it up like so:\n```\nA: 1\n```"),
