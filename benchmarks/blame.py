@@ -1,0 +1,101 @@
+"""Blame beside round-robin, on a simulated three-node app with one faulty prompt.
+
+    python -m benchmarks.blame [--seeds 4] [--calls 3000]
+
+Each seed puts the fault in each node in turn. A run ends when a candidate that the search has
+accepted is right on 90% of all tickets, or when its budget is spent.
+"""
+
+import argparse
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
+from statistics import fmean, median
+from unittest.mock import patch
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+import burnish
+from burnish.evals import Label
+from burnish.strategies.blame import blame
+from burnish.strategies.standings import leader
+from tests.support.pipeline import NODES, Pipeline
+
+GOAL = 0.9
+
+
+class InProcess(BaseChatModel):
+    """Only calls are counted here, so there is no server between the app and the simulator."""
+
+    reply: Callable
+
+    def _generate(self, messages, stop=None, **options):
+        text = self.reply([each.text for each in messages])
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(text))])
+
+    async def _agenerate(self, messages, stop=None, **options):
+        return self._generate(messages)
+
+    @property
+    def _llm_type(self):
+        return "simulated"
+
+
+class Reached(Exception):
+    pass
+
+
+async def round_robin(search, parent, failures, salt):
+    return NODES[(search.round + int(salt)) % len(NODES)]
+
+
+def run(choose, faulty, seed, opaque, budget):
+    """The calls needed to reach the goal (None if never), and the faulty node's share."""
+    world, needed = Pipeline(faulty, seed=seed, opaque=opaque), None
+
+    async def watched(search, parent, failures, salt):
+        nonlocal needed
+        if world.accuracy(leader(search).prompts) >= GOAL:
+            needed = search.spent
+            raise Reached
+        return await choose(search, parent, failures, salt)
+
+    graph = world.graph(InProcess(reply=world.reply))
+    options = {"budget": burnish.Budget(calls=budget), "strategy": "reflect", "seed": seed}
+    with patch("burnish.strategies.rewriting.blame", watched), suppress(Reached):
+        result = burnish.optimize(graph, world.cases(200), [Label()], **options)
+        if world.accuracy(result.prompts) >= GOAL:
+            needed = result.spent.calls
+    return needed, world.rewrites[faulty] / max(1, world.rewrites.total())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--calls", type=int, default=3000)
+    given = parser.parse_args()
+    logging.getLogger("burnish").setLevel(logging.ERROR)
+    print("| Hand-overs | Choice | Rewrites at the faulty node | Reached 90% | Median calls |")
+    print("| --- | --- | --- | --- | --- |")
+    for opaque, choose in product((False, True), (blame, round_robin)):
+        with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, BURNISH_HOME=home):
+            trials = product(NODES, range(given.seeds))
+            runs = [run(choose, faulty, seed, opaque, given.calls) for faulty, seed in trials]
+        calls = median(needed or float("inf") for needed, _ in runs)
+        cells = [
+            "opaque" if opaque else "readable",
+            choose.__name__.replace("_", "-"),
+            f"{fmean(share for _, share in runs):.0%}",
+            f"{sum(needed is not None for needed, _ in runs)} of {len(runs)}",
+            f"{calls:,.0f}" if calls <= given.calls else f"over {given.calls:,}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
