@@ -54,7 +54,7 @@ class Context(BaseModel):
     base_url: str = Field("", description="An OpenAI-compatible server.")
     prompt: str = _prompt("", "The prompt to start from; drafted if empty.", "baseline")
     rewrite_prompt: str = _prompt(_REWRITE, "What the rewriter is asked.", "propose")
-    judge_prompt: str = _prompt("", "A question for a judge, about each answer.", "evaluate")
+    judge_prompt: str = _prompt("", "A rubric by which a judge scores each answer.", "evaluate")
 
 
 def context_of(given: Any) -> Context:
@@ -84,7 +84,7 @@ def experiment_of(request: Request, context: Context) -> Experiment:
     subject = _subject(request, context)
     cases = _cases(request, subject if isinstance(subject, str) else None)
     specs = [{"kind": e} if isinstance(e, str) else e for e in request.get("evaluators", ())]
-    specs += [{"kind": "judge", "question": context.judge_prompt}] if context.judge_prompt else []
+    specs += [{"kind": "judge", "rubric": context.judge_prompt}] if context.judge_prompt else []
     evaluators = [from_spec(spec) for spec in specs] or None
     scorecard, task = as_scorecard(evaluators, cases, request.get("task"))
     settings = settings_from(request.get("settings", {}))

@@ -16,8 +16,7 @@ from burnish.runs.run import Observer, Run
 from burnish.store import Store
 from burnish.store.runs import RunRecord, Runs
 from burnish.tracking.experiments import Experiments
-from burnish.tracking.outbox import Destination, Outbox
-from burnish.tracking.view import RunView
+from burnish.tracking.outbox import Destination, open_outbox
 
 _SEND_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
@@ -50,10 +49,9 @@ def send_run(home: Path, record: RunRecord) -> list[str]:
     places = []
     with Store(home) as store, Runs(store).claim(record):
         for choice in destinations():
-            view = RunView(store, record)
-            with choice().open(view) as destination:
-                Outbox(view, destination).flush()
-                places.append(destination.where())
+            with open_outbox(home, record, choice()) as outbox:
+                outbox.flush()
+                places.append(outbox.destination.where())
     return places
 
 
@@ -100,15 +98,12 @@ class Tracker(Observer):
         self._tell(self._over.set)
 
     def _follow(self) -> None:
-        # Its own connection, since this thread may outlive the run's.
-        with Store(self._run.store.home) as store:
-            view = RunView(store, self._run.record)
-            with self._choice().open(view) as destination:
-                outbox, last = Outbox(view, destination), False
-                while not (last or self._abandoned.is_set()):
-                    last = self._ending.wait(_SEND_SECONDS)
-                    outbox.flush()
-                self._where = destination.where() if outbox.finished else None
+        with open_outbox(self._run.store.home, self._run.record, self._choice()) as outbox:
+            last = False
+            while not (last or self._abandoned.is_set()):
+                last = self._ending.wait(_SEND_SECONDS)
+                outbox.flush()
+            self._where = outbox.destination.where() if outbox.finished else None
 
     def _tell(self, work: Callable[..., None], *arguments: str) -> None:
         if not self._abandoned.is_set():

@@ -1,16 +1,22 @@
 """Sending each stored rollout to a destination once, across crashes and outages."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Protocol, Self
 
+from filelock import FileLock
+
 from burnish.core import digest
+from burnish.store import Store
+from burnish.store.runs import RunRecord
 from burnish.tracking.view import Entry, Key, RunView
 
 _BATCH = 100
 _BATCH_CHARACTERS = 4_000_000  # A fifth of LangSmith's limit on a request.
 _KIND = "tracking"
+_STALE = timedelta(hours=20)  # A service may refuse traces that began a day ago.
 
 
 class Destination(Protocol):
@@ -37,7 +43,7 @@ class Outbox:
     """
 
     def __init__(self, view: RunView, destination: Destination) -> None:
-        self._view, self._destination = view, destination
+        self._view, self.destination = view, destination
         self._to = digest(type(destination).__name__, destination.address)
         notes = [note for note in view.events(_KIND) if note["to"] == self._to]
         sent = {note["sent"] for note in notes if "sent" in note}
@@ -62,7 +68,7 @@ class Outbox:
             self._send(batch)
             ready = ready[size:]
         if view.result and not self.finished:
-            self._destination.finish()
+            self.destination.finish()
             view.log(_KIND, {"to": self._to, "finished": True})
             self.finished = True
 
@@ -77,5 +83,15 @@ class Outbox:
 
     def _send(self, batch: dict[str, Any]) -> None:
         entries = [self._view.entry((candidate, case)) for candidate, case in batch["keys"]]
-        self._destination.send(entries, datetime.fromisoformat(batch["at"]))
+        at, now = datetime.fromisoformat(batch["at"]), datetime.now(UTC)
+        self.destination.send(entries, at if now - at < _STALE else now)
         self._view.log(_KIND, {"to": self._to, "sent": batch["at"]})
+
+
+@contextmanager
+def open_outbox(home: Path, record: RunRecord, kind: type[Destination]) -> Iterator[Outbox]:
+    """With its own connection and lock, since a slow sender may outlive its run."""
+    with Store(home) as store, FileLock(home / "locks" / f"{record.id}-{kind.__name__}.lock"):
+        view = RunView(store, record)
+        with kind.open(view) as destination:
+            yield Outbox(view, destination)

@@ -9,6 +9,7 @@ from burnish.runs.summaries import Iteration
 from burnish.tracking.view import Entry, RunView
 
 OVERALL = "score"
+_LONGEST_KEY = 180
 
 
 def runs_of(view: RunView, entry: Entry, end: datetime) -> list[dict[str, Any]]:
@@ -36,7 +37,7 @@ def scores_of(entry: Entry) -> Iterator[tuple[str, float, str]]:
     if len(grade["parts"]) != 1:
         scores["overall" if OVERALL in grade["parts"] else OVERALL] = grade
     for key, score in scores.items():
-        yield key, round(score["value"], 4), score["feedback"]
+        yield key[:_LONGEST_KEY], round(score["value"], 4), score["feedback"]
 
 
 def described(view: RunView, iteration: Iteration) -> dict[str, Any]:

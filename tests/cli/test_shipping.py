@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from blockbuster import blockbuster_ctx
 from langchain_core.load import load
+from langchain_core.runnables import RunnableLambda
 
 import burnish
 from burnish import Demo, InputError, Prompt
@@ -94,6 +95,27 @@ def test_an_app_follows_deploys_and_rollbacks_without_a_restart(runs, command):
     assert [each["live"] for each in history] == [False] * 8 + [True]
     assert json.loads(command("deployments", "--json").stdout) == history[-1:]
     assert "undeploy" in command("deployments", "router").stdout
+
+
+def test_an_applied_app_follows_its_deployment(server, command):
+    model = server.model()
+    app = RunnableLambda(lambda text: model.invoke([("system", "Say a word."), ("user", text)]))
+
+    def answer(body):
+        if body["model"] == "rewriter":
+            return "<prompt>Say odd.</prompt>"
+        return "odd" if "Say odd." in text_of(body) else "even"
+
+    server.script = answer
+    cases = [burnish.Case({"text": str(n)}, "odd") for n in range(60)]
+    options = {"rewriter": server.model("rewriter"), "budget": burnish.Budget(calls=150)}
+    burnish.optimize(app, cases, [Exact()], strategy="reflect", name="words", **options)
+    live, said = burnish.apply(app, burnish.deployed("words", default={})), []
+    for step in ("deployments", "deploy words words", "undeploy words"):
+        assert command(*step.split()).returncode == 0
+        said.append(live.invoke("7").text)
+
+    assert said == ["even", "odd", "even"]
 
 
 def test_a_run_without_proof_needs_force(command):

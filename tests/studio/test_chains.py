@@ -14,6 +14,8 @@ from burnish.store import Store
 from burnish.store.runs import Runs
 from tests.support.server import text_of
 
+GENERATIONS = {"strategy": {"name": "ga", "population": 3, "generations": 8}}
+
 
 class Steps(BaseCallbackHandler):
     def __init__(self):
@@ -42,20 +44,21 @@ def statuses():
 
 
 async def test_optimize_runs_past_25_steps_in_a_chain(piped, asked):
-    result, steps = await piped(burnish.optimize_graph, asked | {"budget": 420}, "result")
+    result, steps = await piped(
+        burnish.optimize_graph, asked | {"budget": 400, **GENERATIONS}, "result"
+    )
 
     assert steps > 25
     assert result == burnish.load_result(asked["name"]).to_dict()
 
 
 async def test_an_episode_runs_past_25_steps_in_a_chain(piped, server):
-    graph = episode.graph.with_config(
-        configurable={"model": "openai:target", "base_url": server.url}
-    )
+    graph = episode.graph.bind(context={"model": "openai:target", "base_url": server.url})
     value = {"request": "Hello", "wishes": {"max_characters": 1}, "tries": 20}
     turns, steps = await piped(graph, value, "turns")
 
     assert (turns, steps > 25) == (20, True)
+    assert len(server.requests) >= 20
 
 
 async def test_individuals_run_past_25_steps_in_a_chain(piped, server):

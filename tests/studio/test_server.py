@@ -71,8 +71,11 @@ def url(folder, model):
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(
             [*command, "--host", "127.0.0.1", "--port", str(port)],
-            cwd=folder, env=_environment(folder, model), start_new_session=True,
-            stdout=log, stderr=log,
+            cwd=folder,
+            env=_environment(folder, model),
+            start_new_session=True,
+            stdout=log,
+            stderr=log,
         )
     try:
         yield _when_ready(f"http://127.0.0.1:{port}", process, folder / "log")
@@ -123,7 +126,7 @@ def stored(folder, name):
 
 
 async def test_the_server_does_reject_blocking_calls(client):
-    with pytest.raises(Exception, match=r"Blocking call to time\.sleep"):
+    with pytest.raises(Exception, match="BlockingError"):
         await client.runs.wait(None, "blocking", input={"messages": []})
 
 
@@ -198,6 +201,14 @@ async def test_optimize_takes_an_app_or_an_individual_and_a_file(client, model, 
 
     assert done["result"]["test"]["cases"] > 0
     assert any(body["model"] == "rewriter" for body in model.requests)
+
+
+async def test_a_failure_reaches_the_client_in_words(client, asked, provider):
+    with pytest.raises(Exception, match="needs a budget"):
+        await client.runs.wait(None, "optimize", input=asked | {"budget": None})
+    provider.faults.reject_key = True
+    with pytest.raises(Exception, match="key"):
+        await client.runs.wait(None, "optimize", input=asked)
 
 
 async def test_an_individual_answers_with_an_edited_prompt(client, model):
