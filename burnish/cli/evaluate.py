@@ -103,9 +103,9 @@ def _assemble(
     err.print(plain(f"{len(cases):,} cases, {columns}; {task or 'task'} scored by {names}."))
     for note in (*cases.notes, *scorecard.warnings):
         warn(note)
-    limits = (assembly.settings_from(models, program), assembly.budget_from(budget))
+    settings, limit = assembly.settings_from(models, program), assembly.budget_from(budget)
     where = {"model": models.model, "base_url": models.base_url}
-    return assessment_of(subject, cases, scorecard, task, *limits, **where), cases
+    return assessment_of(subject, cases, scorecard, task, settings, limit, **where), cases
 
 
 def _subject(

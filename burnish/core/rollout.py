@@ -21,6 +21,11 @@ class Reply:
     cost: float | None = None
     latency: float = 0.0
 
+    @property
+    def starved(self) -> bool:
+        """Whether the cap on its length was used up before it said anything, as by thinking."""
+        return self.cut_off and not self.text.strip()
+
 
 @dataclass(frozen=True, slots=True)
 class Call:

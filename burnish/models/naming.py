@@ -37,7 +37,7 @@ def chat_model(
             f"The model '{model['name']}' was made in Python, and burnish stores no keys with "
             "which to make it again; pass the model object again."
         )
-    given = {"max_tokens": max_tokens, "temperature": temperature}
+    given: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature}
     options = {k: v for k, v in given.items() if v is not None} | dict(model.get("parameters", {}))
     provider, _, name = model["name"].partition(":")
     if provider == "local":

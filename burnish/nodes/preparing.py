@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from burnish.core import Candidate, Prompt, as_text
 from burnish.core.prompt import prompts_from_dict, prompts_to_dict
@@ -11,7 +12,6 @@ from burnish.nodes.searching import summarize
 from burnish.nodes.state import State
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Refused, Unscored
-from burnish.runs.machinery import make_room_to_think
 from burnish.runs.plan import affordable_test, fewest_rollouts, too_small
 from burnish.runs.roles import THINKING_TOKENS
 from burnish.runs.run import Run
@@ -104,8 +104,11 @@ async def _try_out(run: Run) -> None:
     roles, caps = run.experiment.roles, run.runner.meter.ledger.budget.caps
     if "target" not in roles.capped and caps.keys() == {"calls"}:
         return
-    cases = run.splits["validation"][:_TRIAL_CASES]
-    if await make_room_to_think(run.runner, roles, run.search.baseline.prompts, cases):
+    work = partial(run.runner.execute, run.search.baseline.prompts)
+    outcomes = await run.runner.run_work(work, run.splits["validation"][:_TRIAL_CASES])
+    calls = [call for outcome in outcomes for call in outcome.rollout.calls]
+    if "target" in roles.capped and any(call.reply.starved for call in calls):
+        run.runner.endpoints.roles |= roles.with_room_to_think()
         await run.history.log("room_to_think", {"tokens": THINKING_TOKENS})
         run.note(f"The model thinks before it answers; replies may take {THINKING_TOKENS} tokens.")
 

@@ -12,15 +12,14 @@ from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
 from burnish.programs.base import Program
 from burnish.rollouts.runner import Runner
+from burnish.rollouts.trace import Trace
 from burnish.runs.experiment import cases_digest
-from burnish.runs.machinery import make_room_to_think, open_runner
+from burnish.runs.machinery import open_runner
 from burnish.runs.result import describe_spend
 from burnish.runs.roles import Roles
 from burnish.store import Store
 from burnish.store.calls import Calls
 from burnish.store.runs import RunRecord, Runs
-
-_TRIAL_CASES = 4
 
 
 @dataclass(frozen=True)
@@ -69,25 +68,34 @@ class Assessment:
     settings: Settings
 
     async def run(self, store: Store, done: Callable[[Spend], None] | None = None) -> Evaluation:
-        """Answers are kept until every case is scored, so the same command again takes them up.
+        """Answers are kept if it is stopped short, so that the same command again takes them up.
 
-        They are dropped after that, since a later evaluation must ask the model afresh.
+        Otherwise they are dropped, since a later evaluation must ask the model afresh.
         """
+        self._check()
+        runs = Runs(store)
+        record = await store.do(self._record, runs)
+        parts = (self.program, self.scorecard, self.roles, self.budget or Budget(), self.settings)
+        async with (
+            runs.claimed(record),
+            open_runner(Calls(store, record.id), (), *parts, Spend(cost=0.0)) as runner,
+        ):
+            ledger = runner.meter.ledger
+            if done:
+                runner.on_outcome = lambda: done(ledger.spent)
+            outcomes = await runner.run_work(partial(self._answer, runner), self.cases)
+            if ledger.affordable() or all(each.grade.value is not None for each in outcomes):
+                await store.do(runs.delete, record)
+            return self._evaluation(outcomes, ledger.spent)
+
+    def _check(self) -> None:
         self.program.check(self.cases)
         written = [each for each in self.prompts.values() if each.role in ("system", "user")]
         if any(not prompt.text.strip() for prompt in written):
             raise InputError("The prompt is empty; give its text.")
-        runs = Runs(store)
-        record = await store.do(self._record, runs)
-        claim = runs.claim(record)
-        await store.do(claim.__enter__)
-        try:
-            evaluation = await self._score(Calls(store, record.id), done)
-            if not any(case.score is None for case in evaluation.cases) or not self.budget:
-                await store.do(runs.delete, record)
-            return evaluation
-        finally:
-            await store.do(claim.__exit__, None, None, None)
+        for each in self.scorecard.evaluators:
+            if each.calls_per_case and each.model is None and "judge" not in self.roles.models:
+                raise InputError(f"The evaluator '{each.name}' needs a model; give --model.")
 
     def _record(self, runs: Runs) -> RunRecord:
         content = digest(self.prompts, cases_digest(self.cases), self.roles.spec())
@@ -97,11 +105,19 @@ class Assessment:
                 return record
             return runs.create(f"{name}-{uuid.uuid4().hex}" if record else name, {}, {}, "evaluate")
 
-    async def _score(self, calls: Calls, done: Callable[[Spend], None] | None) -> Evaluation:
-        parts = (self.program, self.scorecard, self.roles, self.budget or Budget(), self.settings)
-        async with open_runner(calls, (), *parts, Spend(cost=0.0)) as runner:
-            outcomes = await self._outcomes(runner, done)
-            spent = runner.meter.ledger.spent
+    async def _answer(self, runner: Runner, trace: Trace) -> Any:
+        """A case on which thinking used up burnish's own reply cap is run again with more room."""
+        models, first = runner.endpoints.roles, self.roles.models.get("target")
+        capped = "target" in self.roles.capped and models["target"] is first
+        output = await runner.execute(self.prompts, trace)
+        if not (capped and any(call.reply.starved for call in trace.calls)):
+            return output
+        if models["target"] is first:
+            models |= self.roles.with_room_to_think()
+        trace.restart()
+        return await runner.execute(self.prompts, trace)
+
+    def _evaluation(self, outcomes: Sequence[Outcome], spent: Spend) -> Evaluation:
         grades = [outcome.grade for outcome in outcomes]
         predictions = [
             Prediction(each.rollout.case, each.rollout.output, grade.value, grade.feedback)
@@ -109,13 +125,3 @@ class Assessment:
         ]
         score, metrics = self.scorecard.aggregate(grades), self.scorecard.metrics(grades)
         return Evaluation(score, metrics, predictions, spent)
-
-    async def _outcomes(
-        self, runner: Runner, done: Callable[[Spend], None] | None
-    ) -> list[Outcome]:
-        if "target" in self.roles.capped:
-            trial = self.cases[: max(_TRIAL_CASES, runner.meter.slots.size)]
-            await make_room_to_think(runner, self.roles, self.prompts, trial)
-        if done:
-            runner.on_outcome = lambda: done(runner.meter.ledger.spent)
-        return await runner.run_work(partial(runner.execute, self.prompts), self.cases)

@@ -39,7 +39,7 @@ class Experiment:
     start: Mapping[str, Prompt] | None = None
 
     def spec(self) -> dict[str, Any]:
-        spec = self.roles.spec() | {
+        spec: dict[str, Any] = self.roles.spec() | {
             "program": self.program.spec(),
             "evaluators": self.scorecard.spec(),
             "budget": self.budget and asdict(self.budget),

@@ -1,12 +1,11 @@
 """Putting together what runs rollouts, for an optimization or an evaluation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from pkgutil import resolve_name
 
-from burnish.core import Budget, Case, Prompt, Spend
+from burnish.core import Budget, Case, Spend
 from burnish.core.settings import Settings
 from burnish.errors import RunError
 from burnish.evals.scorecard import Scorecard
@@ -61,15 +60,3 @@ def _unwrapped(error: Exception) -> Exception:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     return error
-
-
-async def make_room_to_think(
-    runner: Runner, roles: Roles, prompts: Mapping[str, Prompt], cases: Sequence[Case]
-) -> bool:
-    """Try a few cases, and raise burnish's own reply caps if thinking alone used them up."""
-    outcomes = await runner.run_work(partial(runner.execute, prompts), cases)
-    replies = [call.reply for outcome in outcomes for call in outcome.rollout.calls]
-    starved = "target" in roles.capped and any(r.cut_off and not r.text.strip() for r in replies)
-    if starved:
-        runner.endpoints.roles |= roles.with_room_to_think()
-    return starved

@@ -114,9 +114,7 @@ async def open_run(
     """Claim a stored run, and load all that it has paid for."""
     runs, calls = Runs(store), Calls(store, record.id)
     async with AsyncExitStack() as stack:
-        claim = runs.claim(record)
-        await store.do(claim.__enter__)
-        stack.push_async_callback(store.do, claim.__exit__, None, None, None)
+        await stack.enter_async_context(runs.claimed(record))
         splits = await store.do(runs.cases, record)
         runner = await stack.enter_async_context(
             open_runner(

@@ -120,8 +120,8 @@ def _candidate_body(candidate: Candidate) -> dict[str, Any]:
 
 
 def candidate_from(body: dict[str, Any]) -> Candidate:
-    prompts = prompts_from_dict(body["prompts"])
-    return Candidate(**body | {"prompts": prompts, "parents": tuple(body["parents"])})
+    rest = {key: body[key] for key in ("operator", "reason", "generation", "notes")}
+    return Candidate(prompts_from_dict(body["prompts"]), tuple(body["parents"]), **rest)
 
 
 def outcome_from(body: dict[str, Any], case: Case) -> Outcome:

@@ -4,8 +4,8 @@ import difflib
 import json
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,6 +120,16 @@ class Runs:
             yield
         finally:
             lock.release()
+
+    @asynccontextmanager
+    async def claimed(self, record: RunRecord) -> AsyncIterator[None]:
+        """`claim`, off the event loop."""
+        stack = ExitStack()
+        try:
+            await self.store.do(stack.enter_context, self.claim(record))
+            yield
+        finally:
+            await self.store.do(stack.close)
 
     def is_claimed(self, run: int) -> bool:
         try:

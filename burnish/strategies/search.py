@@ -105,8 +105,9 @@ class Search:
         try:
             return guard(reply, parent, self.max_length(parent.name))
         except Rejected as rejected:
-            starved = reply.cut_off and not reply.text.strip()
-            await self.log("rejected", why=rejected.kind, detail=str(rejected), starved=starved)
+            await self.log(
+                "rejected", why=rejected.kind, detail=str(rejected), starved=reply.starved
+            )
             return None
 
     async def add(self, candidate: Candidate) -> bool:

@@ -126,6 +126,14 @@ def test_a_thinking_model_is_given_room_to_answer(server, monkeypatch):
     assert result.bundle.models["target"]["parameters"]["extra_body"]["max_tokens"] > 500
 
 
+def test_and_so_it_is_in_an_evaluation(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.script = lambda b: "amber" if b["max_tokens"] > 4000 else Answer("<think>So", "length")
+    evaluation = evaluate_on(server, 40, model="openai:target", concurrency=2)
+    assert {case.output for case in evaluation.cases} == {"amber"}
+    assert evaluation.spent.calls <= 43
+
+
 def test_so_is_a_thinking_rewriter(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     answer, starved = act_out(server), Answer("<think>So", "length")
