@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from burnish.api.arguments import as_cases, as_program, as_scorecard
+from burnish.api.deriving import Changes, continued
 from burnish.api.lifecycle import create, reopen, start
 from burnish.api.sync import synchronous
 from burnish.core import Budget
 from burnish.core.settings import Settings
 from burnish.errors import InputError
-from burnish.runs.experiment import Experiment
+from burnish.runs.experiment import Experiment, cases_digest
 from burnish.runs.plan import make_plan
+from burnish.runs.recasting import Recasting
 from burnish.runs.result import Result, result_of
 from burnish.runs.roles import cast_roles
 from burnish.runs.run import Observer, Progress
@@ -44,13 +46,13 @@ class _Caller(Observer):
 
 async def aoptimize(
     program: Any,
-    cases: Any,
+    cases: Any = None,
     evaluators: Any = None,
     *,
     model: Any = None,
     rewriter: Any = None,
     budget: Budget | None = None,
-    strategy: str | Strategy = "auto",
+    strategy: str | Strategy | None = None,
     name: str | None = None,
     freeze: Sequence[str] = (),
     progress: Callable[[Progress], object] | None = None,
@@ -61,7 +63,8 @@ async def aoptimize(
     `program` is a prompt's text, None to draft one, a Runnable, an `App` or an `Individual`.
     `cases` come from `load_cases`, or are anything that it reads. Without `evaluators`, the task
     is inferred from the expected values. A second call with the same `name` resumes the run, or
-    returns its result.
+    returns its result. A `Result` as the program continues that run from its winner, on its own
+    cases and split, with whatever is not given again left as it was.
 
     The settings are seed, concurrency, timeout, rounds, train_ratio, demos, reasoning,
     max_length, reply_tokens, dask and workers.
@@ -75,15 +78,50 @@ async def aoptimize(
             program, loaded, scorecard, task, freeze=freeze, reasoning=chosen.reasoning
         )
         roles = cast_roles(made, scorecard, chosen, model=model, rewriter=rewriter)
-        limit, search = checked_budget(budget), strategy_from(strategy)
+        limit, search = checked_budget(budget), strategy_from(strategy or "auto")
         return Experiment(made, loaded, scorecard, roles, limit, search, chosen, task)
 
+    if isinstance(program, Result):
+        if freeze:
+            raise InputError("A continued run freezes what its parent did; leave freeze out.")
+        settings_from(settings)
+        models = Recasting(model, rewriter=rewriter, live=program._model)
+        parts = (checked_budget(budget), strategy, settings, program._program, evaluators)
+        return await _continue(program.name, cases, Changes(models, *parts), name, progress)
+    if cases is None:
+        raise InputError("There are no cases; pass a file's path, a list of dicts or a DataFrame.")
     experiment = await asyncio.to_thread(assemble)
     with await asyncio.to_thread(Store) as store:
         record, fresh = await store.do(find_or_create, store, experiment, name)
         if record.result is not None:
             target = experiment.roles.models.get("target")
             return Result(record.result, experiment.program, target)
+        return await start(store, record, experiment, [_Caller(progress)], fresh=fresh)
+
+
+async def _continue(
+    parent: str,
+    cases: Any,
+    changes: Changes,
+    name: str | None,
+    progress: Callable[[Progress], object] | None,
+) -> Result:
+    def prepare(store: Store) -> tuple[Experiment, RunRecord, bool]:
+        source = Runs(store).get(parent)
+        if cases is not None and cases_digest(as_cases(cases)) != source.spec["data"]["digest"]:
+            raise InputError(f"These are not the cases of '{parent}', which are kept; pass None.")
+        new = continued(store, source, changes)
+        if name and (record := Runs(store).find(name)) and record.spec["parent"] == parent:
+            new.experiment.check_unchanged(name, record.spec)
+            return new.experiment, record, False
+        for warning in new.plan.warnings:
+            logger.warning(warning)
+        return new.experiment, new.create(store, name), True
+
+    with await asyncio.to_thread(Store) as store:
+        experiment, record, fresh = await store.do(prepare, store)
+        if record.result is not None:
+            return Result(record.result, experiment.program, experiment.roles.models.get("target"))
         return await start(store, record, experiment, [_Caller(progress)], fresh=fresh)
 
 

@@ -27,7 +27,8 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
     estimate = ", ".join(_amount(name, n) for name, n in plan.estimate.items() if n)
     lines = {
         "Cases": f"{len(experiment.cases):,}: " + ", ".join(f"{n:,} {s}" for s, n in sizes.items()),
-        "Columns": "inputs" in data and f"{', '.join(data['inputs'])} -> {data['expected']}",
+        "Columns": "inputs" in data
+        and f"{', '.join(data['inputs'])} -> {data['expected'] or 'none'}",
         "Task": f"{experiment.task or 'not inferred'}, scored by {evaluators}",
         "Models": _models(experiment),
         "Search": f"{experiment.strategy.name}, seed {experiment.settings.seed}",

@@ -36,7 +36,8 @@ def show(name: RunName, as_json: AsJson = False) -> None:
         print_json(summary)
     else:
         state = f"{name} is {record.status}, with {summary['spent']['calls']:,} calls spent."
-        advice = "" if record.status == "running" else f" `burnish resume {name}` finishes it."
+        step = f"start {name}` runs" if record.status == "created" else f"resume {name}` finishes"
+        advice = "" if record.status == "running" else f" `burnish {step} it."
         out.print(plain(state + advice))
 
 

@@ -79,7 +79,7 @@ def cases_from(
         expected = table.outputs[0]
     if not given and not variables_in(prompt or "", table.columns):
         given = [name for name in table.inputs if name not in (expected, predicted)]
-    if expected is None and table.inputs == given == table.columns:
+    if expected is None and table.inputs and not table.outputs and not predicted:
         expected = False
     names, column = choose_columns(table, given, expected, prompt or "", predicted)
     answers, notes = _answers(table, column)

@@ -9,6 +9,7 @@ from typing import Any
 
 from burnish.data.delimited import read_delimited
 from burnish.data.limits import MAX_FILE_BYTES, check_cells, check_file_size
+from burnish.data.named import PREFIX, read_named
 from burnish.data.records import read_json, read_objects
 from burnish.data.table import Reading, Table
 from burnish.data.workbook import read_workbook
@@ -31,6 +32,8 @@ def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B00
         from burnish.data.langsmith import read_dataset
 
         table = read_dataset(str(source))
+    elif isinstance(source, str | os.PathLike) and str(source).startswith(PREFIX):
+        table = read_named(str(source))
     elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source).expanduser(), reading)
     else:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from burnish.core import Budget, Case, Prompt, digest, to_json
+from burnish.core.imports import look_for_modules_in
 from burnish.core.prompt import prompts_from_dict, prompts_to_dict
 from burnish.core.settings import Settings
 from burnish.errors import InputError
@@ -58,6 +59,8 @@ class Experiment:
     def from_spec(
         cls, spec: Mapping[str, Any], cases: Sequence[Case], *, base_url: str | None = None
     ) -> Self:
+        if folder := spec["data"].get("folder"):  # That of its experiment file.
+            look_for_modules_in(folder)
         return cls(
             program=program_from_spec(spec["program"]),
             cases=cases,

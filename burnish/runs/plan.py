@@ -78,7 +78,10 @@ def make_plan(experiment: Experiment, splits: Splits | None = None) -> Plan:
         name: None if calls is None or unit is None else round(calls * unit, _digits(name))
         for name, unit in per_call.items()
     }
-    test_calls = math.ceil(len(splits["test"]) * tests_per_case(experiment) * per_rollout)
+    tested = len(splits["test"])
+    if calls:  # A split that was taken over may hold more than this budget can test.
+        tested = min(tested, affordable_test(experiment, calls / per_rollout))
+    test_calls = math.ceil(tested * tests_per_case(experiment) * per_rollout)
     return Plan(splits, test_calls, estimate, _warnings(experiment))
 
 

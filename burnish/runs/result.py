@@ -17,7 +17,9 @@ from burnish.models import chat_model
 from burnish.programs import program_from_spec
 from burnish.programs.base import Program
 from burnish.prompts.bundle import Bundle
-from burnish.store.runs import RunRecord
+from burnish.runs import iterations
+from burnish.store import Store, default_home
+from burnish.store.runs import RunRecord, Runs
 
 VERDICTS = {
     "improved": "The new prompt is better on held-out cases.",
@@ -60,6 +62,7 @@ class Result:
         model: BaseChatModel | None = None,
     ) -> None:
         self._stored, self._program, self._model = stored, program, model
+        self._home = default_home()
         self.bundle = Bundle.from_dict(stored["bundle"])
         self.name: str = stored["name"]
         self.verdict: str = stored["verdict"]
@@ -81,6 +84,12 @@ class Result:
     def diffs(self) -> dict[str, str]:
         """What changed, for each prompt that did."""
         return self.bundle.diffs()
+
+    @cached_property
+    def iterations(self) -> list[dict[str, Any]]:
+        """Every candidate with its scores, as `burnish iterations --json` lists them."""
+        with Store(self._home, read_only=True) as store:
+            return iterations.listed(store, Runs(store).get(self.name))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompts as a small JSON file, for `burnish.apply`."""
