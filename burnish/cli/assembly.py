@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from burnish.api.arguments import as_program, as_scorecard
-from burnish.cli.cases import reading_from
 from burnish.cli.options import (
     BudgetOptions,
     DataOptions,
@@ -16,88 +15,60 @@ from burnish.cli.options import (
     RewriterOptions,
     ScoringOptions,
     SearchOptions,
+    StrategyOptions,
 )
+from burnish.cli.reading import cases_in, is_file, table_at
 from burnish.core import Budget
 from burnish.core.settings import Settings
-from burnish.data import Cases, cases_from, read_table
+from burnish.data import Cases
 from burnish.errors import InputError
+from burnish.evals.base import Evaluator
 from burnish.evals.scorecard import Scorecard
-from burnish.evals.specs import from_spec
+from burnish.evals.specs import default_kind, from_spec
 from burnish.models import describe_model
+from burnish.prompts.files import text_or_file as text_or_file
 from burnish.runs.experiment import Experiment
 from burnish.runs.roles import answering_model, cast_roles
 from burnish.strategies import strategy_from
 from burnish.strategies.base import Strategy
 
-_EVOLUTION = ("population", "generations", "selection", "full_scoring", "seeds", "test_all")
+EVOLVING = {"ga", "de"}
+EVOLUTION = ("population", "generations", "selection", "full_scoring", "seeds", "test_all")
 _ROLES = ("actor", "critic", "synthesis")
 
 
-def text_or_file(value: str | None) -> str | None:
-    """`@FILE` stands for the file's text."""
-    if not value or not value.startswith("@"):
-        return value
-    try:
-        raw = Path(value[1:]).expanduser().read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {value[1:]}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise InputError(f"{value[1:]} is not UTF-8 text; save it as UTF-8.") from None
-    if not text.strip():
-        raise InputError(f"{value[1:]} is empty; put the prompt in it.")
-    return text.replace("\r\n", "\n").strip()
-
-
-def read_cases(
-    data: str,
-    options: DataOptions,
-    *,
-    prompt: str | None = None,
-    predicted: str | None = None,
-    earlier: Mapping[str, Any] | None = None,
-) -> Cases:
-    """`earlier` is a run's record of its data, whose columns serve where the file has them."""
-    reading = reading_from(
-        options.encoding, options.separator, options.header_row, options.columns, options.sheet
-    )
-    table = read_table(data, reading)
-    inputs, expected = options.inputs, options.expected
-    if earlier and not inputs and set(earlier.get("inputs", ())) <= set(table.columns):
-        inputs = earlier.get("inputs")
-    if earlier and not expected and earlier.get("expected") in table.columns:
-        expected = earlier["expected"]
-    absent = expected == "none" and expected not in table.columns
-    return cases_from(
-        table,
-        inputs=inputs,
-        expected=False if absent else expected,
-        prompt=prompt,
-        predicted=predicted,
-    )
+def read_cases(data: str, options: DataOptions, **context: Any) -> Cases:
+    return cases_in(table_at(data, options), options, **context)
 
 
 def file_digest(path: str) -> str | None:
     try:
-        with Path(path).open("rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
 
 
-def scorecard_from(
-    options: ScoringOptions, cases: Cases, specs: Sequence[Mapping[str, Any]] = ()
-) -> tuple[Scorecard, str | None]:
-    """`specs` are the evaluators to use where the flags name none."""
-    named: list[Mapping[str, Any]] = [
+def named_evaluators(options: ScoringOptions) -> list[Evaluator]:
+    specs: list[Mapping[str, Any]] = [
         {"kind": "function", "function": kind} if ":" in kind else {"kind": kind.replace("-", "_")}
         for kind in options.evaluators or ()
     ]
     schema = options.schema and str(options.schema)
-    named = [{**s, "schema": schema} if s["kind"] == "structured" else s for s in named]
-    named += [{"kind": "judge", "question": text_or_file(each)} for each in options.judges or ()]
-    chosen = named or ([] if options.task or schema else specs)
-    return as_scorecard([from_spec(spec) for spec in chosen] or None, cases, options.task, schema)
+    specs = [{**s, "schema": schema} if s["kind"] == "structured" else s for s in specs]
+    specs += [{"kind": "judge", "rubric": text_or_file(each)} for each in options.judges or ()]
+    return [from_spec(spec) for spec in specs]
+
+
+def scorecard_from(
+    options: ScoringOptions, cases: Cases, specs: Sequence[Mapping[str, Any]] = ()
+) -> tuple[Scorecard, str | None]:
+    """`specs` are the evaluators to use where the flags choose none."""
+    schema = options.schema and str(options.schema)
+    chosen = named_evaluators(options)
+    if not (chosen or options.task or schema):
+        chosen = [from_spec(spec) for spec in specs]
+    return as_scorecard(chosen or None, cases, options.task, schema)
 
 
 def budget_from(options: BudgetOptions, earlier: Budget | None = None) -> Budget | None:
@@ -127,6 +98,11 @@ def _price(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def settings_from(*groups: Any, earlier: Settings | None = None) -> Settings:
+    return replace(earlier or Settings(), **settings_in(*groups))
+
+
+def settings_in(*groups: Any) -> dict[str, Any]:
+    """The settings that these flags give."""
     given = {
         name: value
         for group in groups
@@ -135,7 +111,9 @@ def settings_from(*groups: Any, earlier: Settings | None = None) -> Settings:
     }
     if "train_ratio" in given:
         given["train_ratio"] = _ratio(given["train_ratio"])
-    return replace(earlier or Settings(), **given)
+    if ("dask" in given) != ("workers" in given):
+        given = {"dask": None, "workers": None} | given  # Either takes the other's place.
+    return given
 
 
 def _ratio(text: Any) -> Any:
@@ -145,19 +123,25 @@ def _ratio(text: Any) -> Any:
         return text  # Settings refuses it, and says what would do.
 
 
-def strategy_of(options: SearchOptions) -> Strategy:
-    given = {name: value for name in _EVOLUTION if (value := getattr(options, name)) is not None}
-    given = {name: value for name, value in given.items() if value is not False and value != []}
-    if given and options.strategy not in ("ga", "de"):
+def strategy_of(options: StrategyOptions, earlier: Mapping[str, Any] | None = None) -> Strategy:
+    """`earlier` is the spec of a strategy whose name and settings hold where no flag is given."""
+    earlier = earlier or {"name": "auto"}
+    name = options.strategy or earlier["name"]
+    given = {key: value for key in EVOLUTION if (value := getattr(options, key)) is not None}
+    given = {key: value for key, value in given.items() if value is not False and value != []}
+    if given and name not in EVOLVING:
         flag = next(iter(given)).replace("seeds", "seed_prompt").replace("_", "-")
         raise InputError(f"--{flag} is a setting of evolution; add --strategy ga or --strategy de.")
     if "seeds" in given:
         given["seeds"] = tuple(map(text_or_file, given["seeds"]))
-    return strategy_from({"name": options.strategy, **given})
+    alike = name == earlier["name"] or {name, earlier["name"]} == EVOLVING
+    return strategy_from({**(earlier if alike else {}), "name": name, **given})
 
 
-def subject_from(options: ProgramOptions, search: SearchOptions, target: ModelOptions) -> Any:
-    """The prompt's text, an App or an Individual."""
+def subject_from(
+    options: ProgramOptions, search: SearchOptions, target: ModelOptions, **more: Any
+) -> Any:
+    """The prompt's text, or an App or an Individual with `more` as its other arguments."""
     models = {role: getattr(options, f"{role}_model") for role in _ROLES}
     models["compare_with"] = search.compare_with
     if options.app and (options.individual or options.prompt):
@@ -170,7 +154,7 @@ def subject_from(options: ProgramOptions, search: SearchOptions, target: ModelOp
         from burnish.programs.app import App
 
         only, freeze = search.only or (), search.freeze or ()
-        return App(options.app, output=options.output, only=only, freeze=freeze)
+        return App(options.app, output=options.output, only=only, freeze=freeze, **more)
     if options.individual:
         from burnish.programs.individual import Individual
 
@@ -179,7 +163,7 @@ def subject_from(options: ProgramOptions, search: SearchOptions, target: ModelOp
             for role, name in models.items()
             if name
         }
-        return Individual(task=options.prompt or "", **own)
+        return Individual(task=options.prompt or "", **own, **more)
     return options.prompt
 
 
@@ -192,21 +176,28 @@ def experiment_from(
     writing: RewriterOptions,
     budget: BudgetOptions,
     search: SearchOptions,
-    specs: Sequence[Mapping[str, Any]] = (),
+    evaluators: Sequence[Evaluator] = (),
+    **more: Any,
 ) -> Experiment:
+    """`evaluators` and `more` are what an experiment file can say and flags cannot."""
+    if scoring.task:
+        default_kind(scoring.task)  # A misspelt task is refused even where evaluators are named.
     program = replace(program, prompt=text_or_file(program.prompt))
     settings, strategy = settings_from(models, program, search), strategy_of(search)
     cases = read_cases(data, reading, prompt=None if program.individual else program.prompt)
-    scorecard, task = scorecard_from(scoring, cases, specs)
+    if evaluators:
+        scorecard, task = as_scorecard(evaluators, cases, scoring.task)
+    else:
+        scorecard, task = scorecard_from(scoring, cases)
     passages = [] if program.app else [text_or_file(each) or "" for each in search.freeze or ()]
-    subject = subject_from(program, search, models)
+    subject = subject_from(program, search, models, **more)
     made = as_program(
         subject, cases, scorecard, task, freeze=passages, reasoning=settings.reasoning
     )
     names = {"model": models.model, "base_url": models.base_url} | asdict(writing)
     roles = cast_roles(made, scorecard, settings, **names)
     source = {
-        "source": str(Path(data).absolute()) if file_digest(data) else data,
+        "source": str(Path(data).expanduser().absolute()) if is_file(data) else data,
         "file_digest": file_digest(data),
         "inputs": cases.input_columns,
         "expected": cases.expected_column,

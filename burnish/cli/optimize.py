@@ -3,7 +3,6 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,8 +12,8 @@ from burnish.cli.options import (
     AsJson,
     BudgetOptions,
     CallOptions,
-    Data,
     DataOptions,
+    DataOrFile,
     ModelOptions,
     ProgramOptions,
     RewriterOptions,
@@ -29,7 +28,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the e
 
 @grouped
 def optimize(
-    data: Data,
+    data: DataOrFile,
     program: ProgramOptions,
     models: ModelOptions,
     writing: RewriterOptions,
@@ -42,15 +41,11 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Search for better prompts within a budget, and test the winner on held-out cases."""
-    from burnish.cli.assembly import experiment_from
+    from burnish.cli.planning import planned
     from burnish.cli.running import launch
-    from burnish.runs.plan import make_plan
 
-    with redirect_stdout(sys.stderr):
-        parts = (reading, scoring, program, models, writing, budget, search)
-        experiment = experiment_from(data, *parts)
-        plan = make_plan(experiment)
-    launch(experiment, plan, name, Path(data).stem, dry_run=dry_run, as_json=as_json)
+    groups = (reading, scoring, program, models, writing, budget, search)
+    launch(*planned(data, groups, name), dry_run=dry_run, as_json=as_json)
 
 
 @grouped
@@ -62,6 +57,13 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Finish a stopped run, paying for nothing twice. A new cap counts what is spent already."""
+    take_up(name, calls, writing, budget, as_json)
+
+
+def take_up(
+    name: str, calls: CallOptions, writing: RewriterOptions, budget: BudgetOptions, as_json: bool
+) -> None:
+    """Run a stored experiment to its end, from wherever it has got to."""
     from burnish.api.lifecycle import reopen
     from burnish.cli.assembly import budget_from, file_digest, settings_from
     from burnish.cli.display import show_result, warn

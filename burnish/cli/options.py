@@ -10,7 +10,11 @@ import typer
 from burnish.cli.cases import Columns, Encoding, HeaderRow, Separator, Sheet
 from burnish.cli.groups import option
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, TSV, JSON, JSONL or xlsx file.")]
+_DATA = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
+Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{_DATA}.")]
+DataOrFile = Annotated[
+    str, typer.Argument(metavar="DATA", help=f"{_DATA}; or an experiment's TOML file.")
+]
 RunName = Annotated[str, typer.Argument(metavar="NAME", help="A run, as `burnish runs` lists it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
@@ -23,6 +27,18 @@ _evolution = partial(option, "Individuals and evolution")
 
 Model = Annotated[str | None, _models("--model", "M", "PROVIDER:NAME, or local.")]
 BaseUrl = Annotated[str | None, _models("--base-url", "URL", "An OpenAI-compatible server.")]
+MaxCalls = Annotated[int | None, _budget("--max-calls", "N", "Never passed.")]
+Task = Annotated[
+    str | None, _scoring("--task", "TASK", "classification, generation, extraction or number.")
+]
+Schema = Annotated[Path | None, _scoring("--schema", "FILE", "Extraction's JSON Schema.")]
+PromptText = Annotated[
+    str | None, _program("--prompt", "TEXT", "The prompt, or @FILE. It may use {column}.")
+]
+Reasoning = Annotated[
+    bool | None,
+    _program("--reasoning/--no-reasoning", None, "Reason first; only the answer is scored."),
+]
 
 
 @dataclass(frozen=True)
@@ -42,10 +58,8 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    task: Annotated[
-        str | None, _scoring("--task", "TASK", "classification, generation, extraction or number.")
-    ] = None
-    schema: Annotated[Path | None, _scoring("--schema", "FILE", "Extraction's JSON Schema.")] = None
+    task: Task = None
+    schema: Schema = None
     evaluators: Annotated[
         list[str] | None,
         _scoring("--evaluator", "KIND", "A kind such as exact, or MODULE:FUNCTION; repeatable."),
@@ -57,18 +71,14 @@ class ScoringOptions:
 
 @dataclass(frozen=True)
 class ProgramOptions:
-    prompt: Annotated[
-        str | None, _program("--prompt", "TEXT", "The prompt, or @FILE. It may use {column}.")
-    ] = None
+    prompt: PromptText = None
     app: Annotated[
         str | None, _program("--app", "MODULE:ATTR", "A Runnable or a compiled graph.")
     ] = None
     output: Annotated[
         str | None, _program("--output", "KEY", "The app's answer; by default its last message.")
     ] = None
-    reasoning: Annotated[
-        bool, _program("--reasoning", None, "Reason first; only the answer is scored.")
-    ] = False
+    reasoning: Reasoning = None
     individual: Annotated[
         bool, _evolution("--individual", None, "Answer with an actor, a critic and a synthesis.")
     ] = False
@@ -116,7 +126,7 @@ class RewriterOptions:
 
 @dataclass(frozen=True)
 class BudgetOptions:
-    max_calls: Annotated[int | None, _budget("--max-calls", "N", "Never passed.")] = None
+    max_calls: MaxCalls = None
     max_tokens: Annotated[int | None, _budget("--max-tokens", "N", "In and out, in all.")] = None
     max_cost: Annotated[float | None, _budget("--max-cost", "DOLLARS", "In US dollars.")] = None
     max_minutes: Annotated[float | None, _budget("--max-minutes", "N", "Running time.")] = None
@@ -127,11 +137,13 @@ class BudgetOptions:
 
 
 @dataclass(frozen=True)
-class SearchOptions:
+class StrategyOptions:
+    """What may differ between two searches for the same program."""
+
     strategy: Annotated[
-        str, _search("--strategy", "NAME", "auto (the default), reflect, demos, ga or de.")
-    ] = "auto"
-    seed: Annotated[int, _search("--seed", "N", "Fixes the split and every draw.")] = 0
+        str | None, _search("--strategy", "NAME", "auto (the default), reflect, demos, ga or de.")
+    ] = None
+    seed: Annotated[int | None, _search("--seed", "N", "Fixes the split and every draw.")] = None
     rounds: Annotated[int | None, _search("--rounds", "N", "A cap on rounds.")] = None
     train_ratio: Annotated[
         str | None, _search("--train-ratio", "R", "0.1 to 0.95, or none; 0.55 unless set.")
@@ -139,13 +151,6 @@ class SearchOptions:
     demos: Annotated[int | None, _search("--demos", "N", "The most demos in a prompt.")] = None
     max_length: Annotated[
         int | None, _search("--max-length", "N", "The most characters in a rewrite.")
-    ] = None
-    freeze: Annotated[
-        list[str] | None,
-        _search("--freeze", "TEXT", "A passage of the prompt, or an app's prompt, to keep."),
-    ] = None
-    only: Annotated[
-        list[str] | None, _search("--only", "NAME", "Rewrite only these prompts of an app.")
     ] = None
     population: Annotated[int | None, _evolution("--population", "N", "For ga and de.")] = None
     generations: Annotated[int | None, _evolution("--generations", "N", "For ga and de.")] = None
@@ -162,6 +167,17 @@ class SearchOptions:
     test_all: Annotated[
         bool, _evolution("--test-all", None, "Score the whole last population on the test cases.")
     ] = False
+
+
+@dataclass(frozen=True)
+class SearchOptions(StrategyOptions):
+    freeze: Annotated[
+        list[str] | None,
+        _search("--freeze", "TEXT", "A passage of the prompt, or an app's prompt, to keep."),
+    ] = None
+    only: Annotated[
+        list[str] | None, _search("--only", "NAME", "Rewrite only these prompts of an app.")
+    ] = None
     compare_with: Annotated[
         str | None, _evolution("--compare-with", "M", "A strong model to ask once, beside it.")
     ] = None

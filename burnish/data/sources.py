@@ -45,6 +45,11 @@ def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B00
 
 
 def _read_file(path: Path, reading: Reading) -> Table:
+    if path.suffix.lower() == ".toml":
+        raise InputError(
+            f"{path.name} is an experiment file, which `burnish optimize` and `burnish create` "
+            "take. Here, name the data itself."
+        )
     content = _read_bytes(path)
     if content.startswith(_WORKBOOK_MARKS):
         return read_workbook(path.name, content, reading)

@@ -61,7 +61,7 @@ def _check_keys(kind: str, settings: Mapping[str, Any]) -> None:
             raise InputError(f"The {key} of '{kind}' is {settings[key]!r}; give {wanted}.")
 
 
-def default_evaluators(task: str, schema: Any = None) -> list[Evaluator]:
+def default_kind(task: str) -> str:
     """What scores a task when the user names no evaluator."""
     kinds = {
         "classification": "label",
@@ -71,5 +71,9 @@ def default_evaluators(task: str, schema: Any = None) -> list[Evaluator]:
     }
     if task not in kinds:
         raise InputError(f"There is no task {task!r}; choose one of {', '.join(kinds)}.")
+    return kinds[task]
+
+
+def default_evaluators(task: str, schema: Any = None) -> list[Evaluator]:
     settings = {"schema": schema} if task == "extraction" else {}
-    return [from_spec({"kind": kinds[task], **settings})]
+    return [from_spec({"kind": default_kind(task), **settings})]

@@ -1,0 +1,26 @@
+"""Text that the user keeps in a file."""
+
+from pathlib import Path
+
+from burnish.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    """The text as any editor saves it, with plain line ends."""
+    try:
+        raw = path.expanduser().read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+    return text.replace("\r\n", "\n")
+
+
+def text_or_file(value: str | None) -> str | None:
+    """`@FILE` stands for the file's text."""
+    if not value or not value.startswith("@"):
+        return value
+    if not (text := read_text(Path(value[1:])).strip()):
+        raise InputError(f"{value[1:]} is empty; put the prompt in it.")
+    return text

@@ -1,0 +1,1 @@
+from tests.support.experiments import lab  # noqa: F401
