@@ -84,9 +84,9 @@ async def _patched(turn: Turn, attempt: Attempt) -> Candidate | None:
 
 
 async def _join(turn: Turn, attempt: Attempt, evidence: Comparison) -> None:
-    """Add a second winner's change to the first's."""
+    """Add a second winner's change to the first's, if it won on more than its own failures."""
     joined, made = merged(turn, whole_edits(attempt))
-    if made and await turn.enter(joined):
+    if made and evidence.net > 0 and await turn.enter(joined):
         cases, head_start = turn.held_out(), credit(turn) * (evidence.net + evidence.head_start)
         result = await race(
             turn.search, joined, turn.leader, cases, turn.block, head_start=head_start

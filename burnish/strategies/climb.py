@@ -9,12 +9,13 @@ from burnish.strategies.base import Selection, Strategy
 from burnish.strategies.failures import flawless, searched_enough
 from burnish.strategies.racing import compare, halve, race
 from burnish.strategies.search import Search
-from burnish.strategies.sharing import PATIENCE, Operator, next_turn
+from burnish.strategies.sharing import PATIENCE, Operator, next_turn, usual_round
 from burnish.strategies.standings import Turn, block_size, final_share, leader, spare
 
 _FINALISTS = 4
 _UPSET = 0.8  # The leader has beaten its ancestors once, so they must be this sure to unseat it.
 _CLEAR = 0.95
+_TOO_CLOSE_TO_CALL = 0.25
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Climb(Strategy):
         turn = Turn(search, 0)
         if searched_enough(turn) and flawless(turn):
             return "the best prompts got every case right that they were tried on"
-        if spare(search) < turn.block:
+        if spare(search) < max(turn.block, usual_round(search) // 3):
             return "the budget was spent"
         gained = [lead["round"] for lead in search.events("lead")[-PATIENCE:] if lead["gain"] > 0]
         if search.round - max(gained, default=0) >= PATIENCE:
@@ -101,7 +102,7 @@ def _unseats(search: Search, finalist: Candidate, leader: Candidate) -> bool:
 
 
 async def beats_baseline(search: Search, best: Candidate) -> bool:
-    """On validation, or clearly on train where validation cannot tell them apart."""
+    """On validation, or with the train cases added where validation cannot tell them apart."""
     if best.id == search.baseline.id:
         return True
     baseline, block = search.baseline, 2 * block_size(search)
@@ -109,8 +110,8 @@ async def beats_baseline(search: Search, best: Candidate) -> bool:
     if result.chance <= _CLEAR:
         cases = search.validation[: max(block, 4 * final_share(search))]
         result = await race(search, best, baseline, cases, block, settled=(1 - _CLEAR, _CLEAR))
-    if result.net:
+    if result.ahead or result.chance < _TOO_CLOSE_TO_CALL:
         return result.ahead
     demos = [demo.inputs for prompt in best.prompts.values() for demo in prompt.demos]
     fair = [case for case in search.train if case.inputs not in demos]
-    return compare(search, best, baseline, fair).chance > _UPSET
+    return compare(search, best, baseline, [*search.validation, *fair]).chance > _UPSET

@@ -20,10 +20,10 @@ async def find_failures(turn: Turn, wanted: int) -> list[Case]:
     suspects = _suspects(turn, tries)
     unrun = [case for case in suspects if case.id not in search.outcomes(turn.leader)]
     room = max(wanted, turn.rollouts // 2)
-    for _ in range(2):
-        if (missing := wanted - len(open_failures(turn))) <= 0:
+    for enough in (wanted, wanted // 2):
+        if (have := len(open_failures(turn))) >= enough:
             break
-        batch = unrun[: min(room, max(2 * missing, turn.block))]
+        batch = unrun[: min(room, max(2 * (wanted - have), turn.block))]
         await run_each(search, [(turn.leader, batch)])
         unrun, room = unrun[len(batch) :], room - len(batch)
     found = open_failures(turn)

@@ -51,7 +51,7 @@ async def _prove(
 def _rivals(turn: Turn) -> list[Candidate]:
     """Recent candidates and past leaders, which may win cases that the leader loses."""
     search = turn.search
-    recent = [search.candidates[id] for id in islice(reversed(search.candidates), _RIVALS)]
+    recent = islice(reversed(search.history.candidates.values()), _RIVALS)
     rivals = {each.id: each for each in (*recent, *leaders(search, _PAST_LEADERS))}
     return [rivals[id] for id in sorted(rivals) if search.status(rivals[id]) != "pending"]
 

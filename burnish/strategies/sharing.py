@@ -98,10 +98,15 @@ def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, 
     return best, min(full.rollouts, trial) if on_trial else full.rollouts
 
 
-def _round_size(search: Search) -> int:
+def usual_round(search: Search) -> int:
     rounds = min(_ROUNDS, search.settings.rounds or _ROUNDS)
     size = min(whole_budget(search) // rounds, max(_LARGEST_ROUND, 4 * search.concurrency))
-    size, left = max(size, _SMALLEST_ROUND), spare(search)
+    return max(size, _SMALLEST_ROUND)
+
+
+def _round_size(search: Search) -> int:
+    """The last round takes all that is left."""
+    size, left = usual_round(search), spare(search)
     return size if left > 1.4 * size else max(1, left)
 
 

@@ -8,6 +8,7 @@ _FEW = 0.2
 _PATIENCE = 2  # Times as long as the rest took.
 _LEAST_WAIT = 0.5
 _STEPS = 5
+_FADE = 0.7
 
 
 class Stragglers:
@@ -16,6 +17,7 @@ class Stragglers:
     def __init__(self) -> None:
         self._running: dict[Hashable, asyncio.Future[object]] = {}
         self._left_behind: set[Hashable] = set()
+        self._usual = 0.0
 
     async def run(self, jobs: Mapping[Hashable, Callable[[], Awaitable[object]]]) -> None:
         """Wait for nearly all of the jobs. One whose key is still running is not started again."""
@@ -23,7 +25,8 @@ class Stragglers:
         for key in [key for key in jobs if key not in self._running]:
             self._running[key] = asyncio.ensure_future(jobs[key]())
         tasks = {key: self._running[key] for key in jobs if key not in self._left_behind}
-        await _nearly_all(set(tasks.values()))
+        if tasks:
+            await self._wait(set(tasks.values()))
         self._left_behind.update(key for key, task in tasks.items() if not task.done())
         self._collect()
         for task in tasks.values():
@@ -34,6 +37,18 @@ class Stragglers:
         while waiting := [task for task in self._running.values() if not task.done()]:
             await asyncio.wait(waiting)
         self._collect()
+
+    async def _wait(self, tasks: set[asyncio.Future[object]]) -> None:
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        await _all_but_a_few(tasks)
+        # Earlier batches count too, since most of this one may have been stored or denied.
+        self._usual = max(clock() - started, _FADE * self._usual)
+        patience = max(_LEAST_WAIT, _PATIENCE * self._usual)
+        # In steps, so that a pause of this whole process does not pass for a slow call.
+        for _ in range(_STEPS):
+            if tasks := {task for task in tasks if not task.done()}:
+                await asyncio.wait(tasks, timeout=patience / _STEPS)
 
     def _collect(self) -> None:
         """Forget the finished jobs, and raise the error of any that failed."""
@@ -54,22 +69,14 @@ class Stragglers:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _nearly_all(tasks: set[asyncio.Future[object]]) -> None:
-    clock, few = asyncio.get_running_loop().time, int(_FEW * len(tasks))
-    started = clock()
+async def _all_but_a_few(tasks: set[asyncio.Future[object]]) -> None:
     enough, left = asyncio.Event(), set(tasks)
 
     def count(task: asyncio.Future[object]) -> None:
         left.discard(task)
-        if len(left) <= few:
+        if len(left) <= _FEW * len(tasks):
             enough.set()
 
     for task in tasks:
         task.add_done_callback(count)
-    if tasks:
-        await enough.wait()
-    patience = max(_LEAST_WAIT, _PATIENCE * (clock() - started))
-    # In steps, so that a pause of this whole process does not pass for a slow call.
-    for _ in range(_STEPS):
-        if left:
-            await asyncio.wait(set(left), timeout=patience / _STEPS)
+    await enough.wait()

@@ -14,7 +14,10 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _PLURAL = re.compile(r"(?<=[a-z]{2}[a-hj-rt-z])s$")
 # However rare these are among the cases, every instruction has them.
-_GRAMMAR = frozenset(["a", "about", "all", "an", "and", "any", "are", "as", "at", "be", "but", "by", "can", "do", "for", "from", "has", "have", "if", "in", "is", "it", "its", "no", "not", "of", "on", "one", "only", "or", "s", "so", "that", "the", "their", "them", "then", "they", "this", "to", "was", "what", "when", "which", "with", "you", "your"])  # fmt: skip
+_GRAMMAR = re.compile(
+    "a|about|all|an|and|any|are|as|at|be|but|by|can|do|for|from|has|have|if|in|is|it|its|no|not|"
+    "of|on|one|only|or|s|so|that|the|their|them|then|they|this|to|was|what|when|which|with|your?"
+)
 _COMMON = 0.5  # A word in more than this share of the cases tells none of them apart.
 _NEARLY_AS_CLOSE = 0.8
 _ANSWER_WORD = 0.5  # Naming the answer says less about which case is meant than naming the input.
@@ -85,7 +88,7 @@ class Vocabulary:
 
     def _weight(self, word: str) -> float:
         count = len(self._holders.get(word, ())) or 1
-        common = word in _GRAMMAR or count > max(1, _COMMON * len(self._cases))
+        common = count > max(1, _COMMON * len(self._cases)) or _GRAMMAR.fullmatch(word)
         return 0.0 if common else math.log((len(self._cases) + 1) / count)
 
     def _is_telling(self, word: str) -> bool:

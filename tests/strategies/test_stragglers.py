@@ -39,6 +39,14 @@ async def test_a_batch_too_small_to_spare_a_job_is_waited_for():
     assert 0 in jobs.ended
 
 
+async def test_a_job_of_the_usual_length_is_waited_for_when_the_rest_were_stored():
+    jobs, stragglers = Jobs(10), Stragglers()
+    await stragglers.run({"earlier": lambda: asyncio.sleep(0.7)})
+    asyncio.get_running_loop().call_later(0.7, jobs.release.set)
+    await stragglers.run(jobs.batch)
+    assert 0 in jobs.ended
+
+
 async def test_the_error_of_a_job_that_was_left_behind_is_not_lost():
     jobs, stragglers = Jobs(10, ValueError("late")), Stragglers()
     await stragglers.run(jobs.batch)
