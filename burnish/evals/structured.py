@@ -158,19 +158,23 @@ class Structured(Evaluator):
         return Score(0.0, reason, {"fields": _summary(lost).details["fields"]})
 
     def metrics(self, scores: Sequence[Score]) -> dict[str, Any]:
-        """Mean scores by field, and how many cases had each kind of fault."""
-        details = [score.details for score in scores if score.value is not None]
-        return {
-            "fields": _means([pair for each in details for pair in each["fields"].items()]),
-            "invalid_json": sum(bool(each.get("invalid_json")) for each in details),
-            "missing_required": sum(bool(each.get("missing")) for each in details),
-            "wrong_values": sum(bool(each.get("wrong")) for each in details),
-            "flags": dict(Counter(flag for each in details for flag in each.get("flags", ()))),
-        }
+        return field_metrics(scores)
 
     def spec(self) -> dict[str, Any]:
         overrides = json.loads(to_json(self.fields))
         return super().spec() | {"fields": overrides} | embeddings_spec(self.embeddings)
+
+
+def field_metrics(scores: Sequence[Score]) -> dict[str, Any]:
+    """Mean scores by field, and how many cases had each kind of fault."""
+    details = [score.details for score in scores if score.value is not None]
+    return {
+        "fields": _means([pair for each in details for pair in each["fields"].items()]),
+        "invalid_json": sum(bool(each.get("invalid_json")) for each in details),
+        "missing_required": sum(bool(each.get("missing")) for each in details),
+        "wrong_values": sum(bool(each.get("wrong")) for each in details),
+        "flags": dict(Counter(flag for each in details for flag in each.get("flags", ()))),
+    }
 
 
 def _parsed(case: Case) -> Any:

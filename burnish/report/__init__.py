@@ -1,0 +1,1 @@
+"""The HTML report and the dashboard, drawn from the store alone."""

@@ -1,0 +1,72 @@
+"""Figures and long texts as a reader sees them."""
+
+from pathlib import PurePath
+from typing import Any
+
+from burnish.core import as_text
+
+MISSING = "\u2013"
+LONGEST_TEXT = 2000
+
+
+def score(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.2f}"
+
+
+def signed(value: float) -> str:
+    """An interval's end may decide a verdict, so what is not zero is never shown as zero."""
+    if abs(value) < 1e-9:
+        return "0.00"
+    text = f"{value:+.2f}" if abs(value) >= 0.005 else f"{value:+.1g}"
+    return text.replace("-", "\u2212")
+
+
+def whole(value: float | None) -> str:
+    return MISSING if value is None else f"{value:,.0f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def dollars(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    if value and value < 0.1:
+        return f"${value:.6f}" if value < 0.001 else f"${value:.4f}"
+    return f"${value:,.2f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 90:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def moment(iso: str) -> str:
+    return f"{iso[:16].replace('T', ' ')} UTC"
+
+
+def file_name(source: str) -> str:
+    """A report is passed around, and need not tell where its author keeps things."""
+    return PurePath(source).name
+
+
+def percent(share: float | None) -> str:
+    """A length for SVG."""
+    return f"{100 * min(1.0, max(0.0, share or 0.0)):.1f}%"
+
+
+def clipped(value: Any) -> str:
+    """Both ends of a long text, since an answer often comes last."""
+    text, half = as_text(value), LONGEST_TEXT // 2
+    if len(text) <= LONGEST_TEXT + 100:
+        return text
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+FILTERS = (score, signed, whole, counted, dollars, duration, moment, percent, clipped, file_name)

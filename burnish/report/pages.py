@@ -1,0 +1,75 @@
+"""Whole pages, from templates that escape all that they are given."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from burnish import __version__
+from burnish.core.case import inputs_text
+from burnish.report import cases, diffs, figures, formats, lineage, metrics, verdict
+from burnish.report.story import Story, spent_by
+from burnish.store import Store
+from burnish.store.runs import RunRecord, Runs
+
+SIGNATURE = '<meta name="generator" content="burnish'
+
+# These would hide or reorder what is shown, or could not be written as UTF-8.
+_UNSHOWABLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def run_page(store: Store, record: RunRecord, *, served: bool = False) -> str:
+    """One self-contained page. Only a `served` one has a script, which keeps it up to date."""
+    return _render("run.html", served, story=Story(store, record), record=record)
+
+
+def runs_page(store: Store) -> str:
+    runs = [(record, spent_by(store, record)) for record in reversed(Runs(store).all())]
+    return _render("runs.html", True, runs=runs, home=store.home)
+
+
+def problem_page(message: str) -> str:
+    return _render("problem.html", True, message=message)
+
+
+def security_policy(*, served: bool) -> str:
+    """Nothing may load or run but the page's own style sheet and, when served, its one script."""
+    rules = ["default-src 'none'", "base-uri 'none'", "form-action 'none'", "img-src data:"]
+    rules.append(f"style-src {_hash('style.css')}")
+    if served:
+        rules += [f"script-src {_hash('live.js')}", "connect-src 'self'"]
+    return "; ".join(rules)
+
+
+def _render(template: str, served: bool, **values: Any) -> str:
+    policy = security_policy(served=served)
+    page = _environment().get_template(template).render(served=served, policy=policy, **values)
+    return _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], page)
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((files("burnish.report") / "templates" / name).read_text(encoding="utf-8"))
+
+
+def _hash(name: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()}'"
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("burnish.report")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
+    modules = (cases, diffs, figures, lineage, metrics, verdict)
+    environment.globals |= {each.__name__.rpartition(".")[2]: each for each in modules}
+    environment.globals |= {"asset": _asset, "version": __version__}
+    return environment
