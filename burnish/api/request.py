@@ -49,9 +49,9 @@ def _prompt(default: str, description: str, *nodes: str) -> Any:
 class Context(BaseModel):
     """What stays the same from run to run. The input's keys come before these."""
 
-    model: str = Field("", description="Such as openai:gpt-4.1-mini, or local.")
-    rewriter: str = Field("", description="Writes new prompts; by default the model.")
-    base_url: str = Field("", description="An OpenAI-compatible server.")
+    model: str = Field(default="", description="Such as openai:gpt-4.1-mini, or local.")
+    rewriter: str = Field(default="", description="Writes new prompts; by default the model.")
+    base_url: str = Field(default="", description="An OpenAI-compatible server.")
     prompt: str = _prompt("", "The prompt to start from; drafted if empty.", "baseline")
     rewrite_prompt: str = _prompt(_REWRITE, "What the rewriter is asked.", "propose")
     judge_prompt: str = _prompt("", "A rubric by which a judge scores each answer.", "evaluate")

@@ -23,18 +23,15 @@ _STEPS = 10**9  # The budget ends a run, not a count of steps.
 
 
 class Output(TypedDict, total=False):
-    """`result` is what `burnish optimize --json` prints."""
+    """All of the state, since the server streams no other keys. `result` is as from `--json`."""
 
     run: str
-    result: dict[str, Any] | None
-
-
-class Standing(Output, total=False):
     round: int
     best: str | None
     score: float | None
     calls: int
     stop: str | None
+    result: dict[str, Any] | None
 
 
 class OptimizeGraph(CompiledStateGraph[Any, Context, Request, Output]):
@@ -74,7 +71,7 @@ def _build() -> OptimizeGraph:
     # The request lasts for one step, or every checkpoint would store the cases again.
     asked = dict.fromkeys(Request.__annotations__, Annotated[Any, EphemeralValue])
     make: Any = TypedDict
-    state = make("State", Standing.__annotations__ | asked, total=False)
+    state = make("State", Output.__annotations__ | asked, total=False)
     schemas = {"context_schema": Context, "input_schema": Request, "output_schema": Output}
     compiled = build_optimize(_bind, state_schema=state, **schemas).compile(name="optimize")
     return OptimizeGraph(**{k: v for k, v in vars(compiled).items() if k != "__orig_class__"})

@@ -50,10 +50,12 @@ def quietly() -> Iterator[None]:
 def new_client(**options: Any) -> Client:
     """One that sends at once and never retries, so it has no thread that could hold up an exit."""
     silence("langsmith.client")
+    options.setdefault("auto_batch_tracing", False)
+    options.setdefault("tracing_mode", "langsmith")
     with warnings.catch_warnings(action="error", category=LangSmithMissingAPIKeyWarning):
         try:
             return Client(
-                **{"auto_batch_tracing": False, "tracing_mode": "langsmith"} | options,
+                **options,
                 retry_config=Retry(0, read=False),
                 timeout_ms=_TIMEOUT_MS,
                 omit_traced_runtime_info=True,

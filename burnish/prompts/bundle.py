@@ -51,7 +51,10 @@ class Bundle:
                     f"reads up to version {VERSION}. Upgrade burnish."
                 )
             rest = {key: data[key] for key in ("program", "models", "run", "verdict")}
-            return cls(*(prompts_from_dict(data[key]) for key in ("prompts", "original")), **rest)
+            prompts, original = (prompts_from_dict(data[key]) for key in ("prompts", "original"))
+            if not all(isinstance(each.text, str) for each in prompts.values()):
+                raise TypeError("a prompt's text is not a string")
+            return cls(prompts, original, **rest)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{source} is damaged ({type(error).__name__}: {error}); export it again."

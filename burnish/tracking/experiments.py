@@ -42,7 +42,8 @@ class Experiments:
             yield cls(view, client, failures)
 
     def send(self, entries: Sequence[Entry], at: datetime) -> None:
-        runs, feedback = [], []
+        runs: list[dict[str, Any]] = []
+        feedback: list[dict[str, Any]] = []
         for entry in filter(self._sampled, entries):
             project = self._project(entry.experiment, entry.iteration)
             trace = [run | {"session_id": project} for run in runs_of(self._view, entry, at)]
@@ -144,7 +145,7 @@ class Experiments:
             return None
         cases = [case for case, _ in self._view.cases.values()]
         with suppress(LangSmithNotFoundError, KeyError):
-            dataset = self._client.read_dataset(dataset_name=source.removeprefix(PREFIX))
+            dataset: Dataset = self._client.read_dataset(dataset_name=source.removeprefix(PREFIX))
             found = {
                 digest({name: (each.inputs or {}).get(name) for name in cases[0].inputs}): each.id
                 for each in self._client.list_examples(dataset.id)
@@ -156,7 +157,7 @@ class Experiments:
     def _own_dataset(self) -> Dataset:
         view, client = self._view, self._client
         try:
-            dataset = client.read_dataset(dataset_name=view.stem)
+            dataset: Dataset = client.read_dataset(dataset_name=view.stem)
             present = {each.id for each in client.list_examples(dataset.id)}
         except LangSmithNotFoundError:
             about = f"The cases of the burnish run '{view.record.name}'."

@@ -82,7 +82,7 @@ class Spans:
     def _export(self, made: InMemorySpanExporter) -> None:
         exporter = OTLPSpanExporter(collector(), timeout=_TIMEOUT_SECONDS)
         outcome = exporter.export(made.get_finished_spans())
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
         made.clear()
         if outcome is not SpanExportResult.SUCCESS:
             raise RunError(

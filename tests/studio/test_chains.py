@@ -88,7 +88,7 @@ def test_a_failed_run_lets_go_and_is_resumed_by_the_same_input(asked, provider):
 
     provider.faults.quota = 10**9
     first, again = (burnish.optimize_graph.invoke(asked) for _ in range(2))
-    assert first == again
+    assert first["result"] == again["result"]
     assert first["result"]["spent"]["calls"] <= 160
 
 

@@ -154,10 +154,11 @@ async def test_optimize_streams_progress_and_goes_on_after_an_interrupt(
     client, thread, asked, provider, folder
 ):
     asked |= {"strategy": "auto", "budget": 200}
-    options = {"stream_mode": ["custom", "messages-tuple"], "interrupt_before": ["test"]}
+    options = {"stream_mode": ["custom", "updates", "messages-tuple"], "interrupt_before": ["test"]}
     parts = [p async for p in client.runs.stream(thread, "optimize", input=asked, **options)]
 
-    assert {part.event for part in parts} == {"metadata", "custom"}, parts[-1]
+    assert {part.event for part in parts} == {"metadata", "custom", "updates"}, parts[-1]
+    assert any("score" in part.data.get("select", ()) for part in parts)
     progress = [part.data["progress"] for part in parts if "progress" in part.data]
     assert {"prepare", "baseline", "search", "choose"} <= {each["stage"] for each in progress}
     state = await client.threads.get_state(thread)
