@@ -41,7 +41,8 @@ HELP = """\
 /edit            edit the rules in $EDITOR, one to a line
 /export FILE     save the instructions as a plain prompt
 /erase NAME      delete all that this assistant has stored
-/quit            leave; an unfinished episode is kept"""
+/quit            leave; an unfinished episode is kept
+A backslash at the end of a line continues the message on the next."""
 
 
 class Limits(NamedTuple):
@@ -65,11 +66,12 @@ class Talk:
         self._greet()
         try:
             if self.session.ended:
-                self._attempt("/retry")
+                # Never fatal, or an episode that cannot be learned from could not be dropped.
+                self._attempt("/retry", forgiving=True)
             for line in self._lines():
                 if line in ("/quit", "/exit"):
                     break
-                self._attempt(line)
+                self._attempt(line, forgiving=self.interactive)
         finally:
             if self.session.messages:
                 _note(f"The unfinished episode is kept; `burnish chat {self.name}` continues it.")
@@ -116,15 +118,17 @@ class Talk:
         with suppress(EOFError):
             while True:
                 line = input("you> " if self.interactive else "")
+                while line.endswith("\\"):
+                    line = f"{line[:-1]}\n{input('...> ' if self.interactive else '')}"
                 if line := line.encode(errors="replace").decode().strip():
                     yield line
 
-    def _attempt(self, line: str) -> None:
+    def _attempt(self, line: str, *, forgiving: bool) -> None:
         """A person can try again; a script must not go on as if its line had worked."""
         try:
             self._handle(line)
         except BurnishError as error:
-            if not self.interactive:
+            if not forgiving:
                 raise
             err.print(plain(error, "red"))
 

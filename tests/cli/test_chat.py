@@ -122,6 +122,14 @@ def test_each_name_has_its_own_lessons_and_can_be_erased(model, tmp_path):
     assert b"Explain ice" not in (tmp_path / "home" / "chat.db").read_bytes()
 
 
+def test_an_episode_that_cannot_be_learned_from_can_be_dropped(server, model):
+    server.script = lambda body: web.Response(status=400) if is_reflection(body) else "Fine."
+    with pytest.raises(RunError):
+        chat("Explain ice.\n/bad Use bullets.\n", *model)
+    assert chat("/new\nTwo\\\nlines\n").stdout == "Fine.\n"
+    assert server.requests[-1]["messages"] == [{"role": "user", "content": "Two\nlines"}]
+
+
 def test_a_served_model_is_not_left_to_ramble(server, model):
     chat("Hello\n", *model)
     chat("Hello\n", "--reply-tokens", "50")
