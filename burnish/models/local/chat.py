@@ -156,7 +156,7 @@ class LocalChatModel(BaseChatModel):
             except ImportError as error:
                 raise InputError(
                     f"The embedded model needs the package '{error.name}'. "
-                    "Install burnish's extra: pip install 'burnish[local]'."
+                    "Install burnish with its `local` extra."
                 ) from error
         self._folder = self.model, folder
         return _shared(folder)

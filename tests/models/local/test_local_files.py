@@ -98,4 +98,4 @@ LocalChatModel().load()
 """
     done = python(code, ORT_DISABLE_TELEMETRY="")
     assert done.stdout == "1 False\n"
-    assert "pip install 'burnish[local]'" in done.stderr
+    assert "with its `local` extra" in done.stderr
