@@ -7,7 +7,7 @@ from typing import Any
 from burnish.api.arguments import as_scorecard
 from burnish.api.lifecycle import create, stored_cases
 from burnish.core import Budget, Prompt
-from burnish.core.imports import look_for_modules_in
+from burnish.core.paths import look_for_modules_in
 from burnish.core.prompt import prompts_from_dict
 from burnish.core.settings import Settings
 from burnish.errors import InputError

@@ -63,7 +63,9 @@ class SearchTable(_Table):
     strategy: Text = None
     seed: Whole = None
     rounds: Whole = None
-    train_ratio: float | Literal["none"] | None = Field(None, description='0.1 to 0.95, or "none"')
+    train_ratio: float | Literal["none"] | None = Field(
+        default=None, description='0.1 to 0.95, or "none"'
+    )
     demos: Whole = None
     reasoning: Switch = None
     max_length: Whole = None
@@ -77,7 +79,7 @@ class SearchTable(_Table):
 
 
 class AppTable(_Table):
-    target: str = Field(description='the app\'s name, such as "my_app:graph"')
+    target: str = Field(min_length=1, description='the app\'s name, such as "my_app:graph"')
     output: Text = None
     only: Texts = None
     recursion_limit: Whole = None
@@ -90,7 +92,9 @@ class IndividualTable(_Table):
     synthesis_model: Text = None
     compare_with: Text = None
     answer_format: Text = None
-    prompts: dict[str, str] | None = Field(None, description='texts by role: { actor = "..." }')
+    prompts: dict[str, str] | None = Field(
+        default=None, description='texts by role: { actor = "..." }'
+    )
 
 
 class ExperimentFile(_Table):

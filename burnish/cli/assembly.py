@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from burnish.api.arguments import as_program, as_scorecard
@@ -19,6 +18,7 @@ from burnish.cli.options import (
 )
 from burnish.cli.reading import cases_in, is_file, table_at
 from burnish.core import Budget
+from burnish.core.paths import user_path
 from burnish.core.settings import Settings
 from burnish.data import Cases
 from burnish.errors import InputError
@@ -43,7 +43,7 @@ def read_cases(data: str, options: DataOptions, **context: Any) -> Cases:
 
 def file_digest(path: str) -> str | None:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
@@ -158,7 +158,7 @@ def subject_from(
     if options.individual:
         from burnish.programs.individual import Individual
 
-        own = {
+        own: dict[str, Any] = {
             role: describe_model(answering_model(name, target.base_url, target.reply_tokens))
             for role, name in models.items()
             if name
@@ -197,7 +197,7 @@ def experiment_from(
     names = {"model": models.model, "base_url": models.base_url} | asdict(writing)
     roles = cast_roles(made, scorecard, settings, **names)
     source = {
-        "source": str(Path(data).expanduser().absolute()) if is_file(data) else data,
+        "source": str(user_path(data).absolute()) if is_file(data) else data,
         "file_digest": file_digest(data),
         "inputs": cases.input_columns,
         "expected": cases.expected_column,

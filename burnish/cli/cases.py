@@ -1,6 +1,5 @@
 """`burnish cases`, and the options that every command which reads a data file shares."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +20,8 @@ def _option(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Reading the file")
 
 
+DATA_HELP = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
+Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{DATA_HELP}.")]
 Encoding = Annotated[
     str | None, _option("--encoding", "NAME", "The file's encoding, such as shift_jis.")
 ]
@@ -48,7 +49,7 @@ def reading_from(
 
 
 def cases(
-    data: Annotated[Path, typer.Argument(help="A CSV, TSV, JSON, JSONL or xlsx file.")],
+    data: Data,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="COLUMN", help="An input column; repeat for several."),

@@ -1,7 +1,6 @@
 """`burnish datasets`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +10,7 @@ from burnish.cli.console import err, out, plain, print_json, print_table
 from burnish.cli.groups import grouped
 from burnish.cli.options import AsJson, Data, DataOptions
 from burnish.cli.reading import cases_in, table_at
+from burnish.core.paths import user_path
 from burnish.data.named import PREFIX, Datasets
 from burnish.data.phrases import count
 from burnish.store import Store
@@ -35,7 +35,7 @@ def add(
     name, table = name.removeprefix(PREFIX), table_at(data, reading)
     found = cases_in(table, reading)
     outputs = [found.expected_column] if found.expected_column else []
-    source = table.source or str(Path(data).expanduser().absolute())
+    source = table.source or str(user_path(data).absolute())
     table = replace(table, inputs=found.input_columns, outputs=outputs, source=source)
     with Store() as store:
         summary = Datasets(store).add(name, table, overwrite=overwrite)

@@ -1,17 +1,20 @@
 """`burnish iterations`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from burnish.cli.console import out, plain, print_json
+from burnish.cli.console import err, out, plain, print_json
 from burnish.cli.options import AsJson, RunName
 from burnish.core.case import inputs_text
+from burnish.core.prompt import prompts_from_dict
 from burnish.data.phrases import count
 from burnish.errors import InputError
 from burnish.store import Store
-from burnish.store.runs import Runs
+from burnish.store.runs import RunRecord, Runs
 
 Record = Mapping[str, Any]
 Number = Annotated[
@@ -22,6 +25,9 @@ Prefer = Annotated[
     str | None,
     typer.Option(metavar="faster|shorter", help="Of those that do as well as the best."),
 ]
+Out = Annotated[
+    Path | None, typer.Option("--out", metavar="FILE", help="Write that one as a prompts file.")
+]
 
 
 def iterations(
@@ -29,6 +35,7 @@ def iterations(
     number: Number = None,
     best: Best = False,
     prefer: Prefer = None,
+    path: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """List every prompt that a run tried, with its scores, tokens, cost and latency."""
@@ -40,6 +47,8 @@ def iterations(
         record = Runs(store).get(name)
         every = stored.listed(store, record)
         one = stored.best(store, record, prefer) if best or prefer else _numbered(every, number)
+    if path:
+        _save(record, one, path)
     if as_json:
         print_json(one or every)
     elif one:
@@ -56,6 +65,19 @@ def show_prompts(prompts: Mapping[str, Record]) -> None:
         out.print(plain("\n\n".join(filter(None, [prompt["text"], prompt["format"]]))))
         for demo in prompt["demos"]:
             out.print(plain(f"[demo] {inputs_text(demo['inputs'])} -> {demo['output']}", "dim"))
+
+
+def _save(record: RunRecord, iteration: Record | None, path: Path) -> None:
+    from burnish.runs.result import result_of
+
+    if iteration is None:
+        raise InputError("--out writes one iteration; give its number, or --best.")
+    bundle = result_of(record).bundle
+    if not iteration["best"]:  # The verdict is about the winner alone.
+        prompts = prompts_from_dict(iteration["prompts"])
+        bundle = replace(bundle, prompts=prompts, verdict="untested")
+    bundle.save(path)
+    err.print(plain(f"Wrote {path}. The verdict of these prompts is {bundle.verdict}."))
 
 
 def _numbered(every: Sequence[Record], number: int | None) -> Record | None:

@@ -7,13 +7,12 @@ from typing import Annotated
 
 import typer
 
-from burnish.cli.cases import Columns, Encoding, HeaderRow, Separator, Sheet
+from burnish.cli.cases import DATA_HELP, Columns, Encoding, HeaderRow, Separator, Sheet
+from burnish.cli.cases import Data as Data
 from burnish.cli.groups import option
 
-_DATA = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
-Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{_DATA}.")]
 DataOrFile = Annotated[
-    str, typer.Argument(metavar="DATA", help=f"{_DATA}; or an experiment's TOML file.")
+    str, typer.Argument(metavar="DATA", help=f"{DATA_HELP}; or an experiment's TOML file.")
 ]
 RunName = Annotated[str, typer.Argument(metavar="NAME", help="A run, as `burnish runs` lists it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

@@ -9,7 +9,7 @@ from typing import Any
 from burnish.api.experiment_file import ExperimentFile, place
 from burnish.cli.assembly import EVOLUTION, EVOLVING, experiment_from
 from burnish.cli.reading import is_file
-from burnish.core.imports import look_for_modules_in
+from burnish.core.paths import look_for_modules_in, user_path
 from burnish.errors import InputError
 from burnish.evals.base import Evaluator
 from burnish.evals.specs import from_spec
@@ -38,7 +38,7 @@ def experiment_in(file: ExperimentFile, folder: Path, groups: Sequence[Any]) -> 
         if not (scoring.evaluators or scoring.judges)
     ]
     data = _beside(folder, source) if is_file(source) else source
-    parts = (data, reading, scoring, program, models, *rest, evaluators)
+    parts: Sequence[Any] = (data, reading, scoring, program, models, *rest, evaluators)
     experiment = experiment_from(*parts, **_other_arguments(file, folder))
     if folder.resolve() == Path.cwd().resolve():
         return experiment
@@ -138,7 +138,7 @@ def _judge(name: Any, url: Any, models: Any) -> Any:
 
 
 def _beside(folder: Path, path: str) -> str:
-    return str(folder / Path(path).expanduser())
+    return str(folder / user_path(path))
 
 
 def _text(folder: Path, value: str | None) -> str | None:

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from burnish.api.experiment_file import read_experiment_file
 from burnish.cli.assembly import experiment_from
 from burnish.cli.overriding import experiment_in, in_terms_of_the_file
 from burnish.cli.reading import is_file, stem_of
+from burnish.core.paths import user_path
 from burnish.errors import InputError
 from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan, make_plan
@@ -31,7 +31,7 @@ def planned(data: str, groups: Sequence[Any], name: str | None) -> Planned:
     with redirect_stdout(sys.stderr):
         if not (is_file(data) and data.lower().endswith(".toml")):
             return _with_plan(experiment_from(data, *groups), name, stem_of(data))
-        path = Path(data).expanduser()
+        path = user_path(data)
         file = read_experiment_file(path)
         try:
             experiment = experiment_in(file, path.parent, groups)

@@ -12,6 +12,7 @@ from jinja2 import Environment, StrictUndefined
 
 from burnish.cli.options import DataOptions
 from burnish.cli.reading import cases_in, is_file, stem_of, table_at
+from burnish.core.paths import user_path
 from burnish.data import Cases, infer_task
 from burnish.data.phrases import count, quoted
 from burnish.errors import InputError
@@ -88,7 +89,7 @@ def _reading(options: DataOptions) -> dict[str, Any]:
 
 def _relative(target: str | Path, file: Path) -> str:
     """From the file's folder, unless the user gave a whole path to somewhere outside it."""
-    given, folder = Path(target).expanduser(), file.parent.resolve()
+    given, folder = user_path(target), file.parent.resolve()
     if given.is_absolute() and not given.resolve().is_relative_to(folder):
         return given.as_posix()
     return Path(os.path.relpath(given.parent.resolve() / given.name, folder)).as_posix()

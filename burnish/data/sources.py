@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from burnish.core.paths import user_path
 from burnish.data.delimited import read_delimited
 from burnish.data.limits import MAX_FILE_BYTES, check_cells, check_file_size
 from burnish.data.named import PREFIX, read_named
@@ -35,7 +36,7 @@ def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B00
     elif isinstance(source, str | os.PathLike) and str(source).startswith(PREFIX):
         table = read_named(str(source))
     elif isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source).expanduser(), reading)
+        table = _read_file(user_path(source), reading)
     else:
         table = read_objects(source)
     if not table.rows:

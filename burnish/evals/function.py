@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any
 
 from burnish.core import Ask, Rollout, Score, digest
-from burnish.core.imports import look_for_modules_in
+from burnish.core.paths import look_for_modules_in
 from burnish.errors import InputError
 from burnish.evals.base import Evaluator, checked_scale, one_of, quoted, references
 

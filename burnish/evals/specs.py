@@ -1,7 +1,7 @@
 """Evaluators from plain data: a stored run's, or a table in an experiment file."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from burnish.errors import InputError
@@ -31,6 +31,15 @@ _CLASSES: list[type[Evaluator]] = [
     Function,
 ]
 KINDS = {cls.kind: cls for cls in _CLASSES}
+# By a setting's annotation: the plain types that will do, and how to ask for them.
+_PLAIN: dict[Any, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    str: (str, "text"),
+    str | None: (str | None, "text"),
+    float | None: (int | float | None, "a number"),
+    Sequence[str]: (list | tuple | str, "a list of texts"),
+    Sequence[Any] | None: (list | tuple | str | None, "a list"),
+}
 
 
 def from_spec(spec: Mapping[str, Any]) -> Evaluator:
@@ -56,8 +65,8 @@ def _check_keys(kind: str, settings: Mapping[str, Any]) -> None:
     for key, parameter in known.items():
         if parameter.default is parameter.empty and key not in settings:
             raise InputError(f"The evaluator '{kind}' needs the setting '{key}'; add it.")
-        wanted = {bool: "true or false", str: "text"}.get(parameter.annotation)
-        if wanted and key in settings and not isinstance(settings[key], parameter.annotation):
+        types, wanted = _PLAIN.get(parameter.annotation, (object, ""))
+        if key in settings and not isinstance(settings[key], types):
             raise InputError(f"The {key} of '{kind}' is {settings[key]!r}; give {wanted}.")
 
 

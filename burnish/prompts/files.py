@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from burnish.core.paths import user_path
 from burnish.errors import InputError
 
 
 def read_text(path: Path) -> str:
     """The text as any editor saves it, with plain line ends."""
     try:
-        raw = path.expanduser().read_bytes()
+        raw = user_path(path).read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

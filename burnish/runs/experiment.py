@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from burnish.core import Budget, Case, Prompt, digest, to_json
-from burnish.core.imports import look_for_modules_in
+from burnish.core.paths import look_for_modules_in
 from burnish.core.prompt import prompts_from_dict, prompts_to_dict
 from burnish.core.settings import Settings
 from burnish.errors import InputError

@@ -1,3 +1,5 @@
+import json
+
 from burnish.core import Candidate, Grade, Outcome, Prompt, Rollout
 from burnish.store import Store
 from burnish.store.history import History
@@ -17,6 +19,20 @@ def test_each_iteration_has_its_prompt_scores_and_usage_but_no_test_score(lab):
     assert best["prompts"]["main"]["text"] in lab.ok("iterations", "cases", best["number"])
     assert "no iteration 99" in lab.refused("iterations", "cases", 99)
     assert "faster or shorter" in lab.refused("iterations", "cases", "--prefer", "cheaper")
+
+
+def test_any_iteration_can_be_shipped_but_only_the_winner_has_the_verdict(lab):
+    result = lab.optimize()
+    other = next(each for each in lab.json("iterations", "cases")[1:] if not each["best"])
+
+    def saved(choice):
+        lab.ok("iterations", "cases", choice, "--out", "p.json")
+        file = json.loads((lab.folder / "p.json").read_text())
+        return file["prompts"], file["verdict"]
+
+    assert saved("--best") == (result["prompts"], result["verdict"])
+    assert saved(other["number"]) == (other["prompts"], "untested")
+    assert "--best" in lab.refused("iterations", "cases", "--out", "p.json")
 
 
 def test_a_run_that_has_not_started_has_no_best(lab):
