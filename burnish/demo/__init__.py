@@ -4,5 +4,6 @@ from pathlib import Path
 
 TICKETS = Path(__file__).with_name("tickets.csv")
 PROMPT = (
-    "Route the support ticket. Reply with one of: billing, bug, cancel, login, return, shipping."
+    "What is this support ticket about? Reply with one of: app not working, cancel subscription, "
+    "cannot log in, delivery question, payment problem, return an item."
 )

@@ -22,7 +22,7 @@ def test_the_plan_names_the_embedded_model_and_downloads_nothing(cli, monkeypatc
 
 
 def test_the_verdict_comes_from_the_models_answers(cli, server):
-    server.script = lambda body: "billing"
+    server.script = lambda body: "payment problem"
     flags = ["--model", "openai:target", "--base-url", server.url, "--max-calls", 100, "--json"]
     result = json.loads(cli("demo", *flags).stdout)
     assert result["verdict"] == "no_reliable_gain"
