@@ -112,7 +112,7 @@ class ExperimentFile(_Table):
     evaluators: list[dict[str, Any]] = Field([], description="each under a line [[evaluators]]")
 
 
-_TABLES: dict[str, type[_Table]] = {"": ExperimentFile} | {
+TABLES: dict[str, type[_Table]] = {"": ExperimentFile} | {
     name: kind
     for name, field in ExperimentFile.model_fields.items()
     for kind in (field.annotation, *get_args(field.annotation))
@@ -147,12 +147,12 @@ def _syntax_hint(message: str) -> str:
 
 def _explained(error: Mapping[str, Any]) -> str:
     where: Sequence[Any] = error["loc"]
-    table, key = where[:2] if len(where) > 1 and where[0] in _TABLES else ("", where[0])
+    table, key = where[:2] if len(where) > 1 and where[0] in TABLES else ("", where[0])
     if error["type"] == "extra_forbidden":
         return _unknown(table, key)
-    if not table and key in _TABLES:
+    if not table and key in TABLES:
         return f"'{key}' is a table; write its keys under a line [{key}]."
-    wanted = _TABLES[table].model_fields[key].description
+    wanted = TABLES[table].model_fields[key].description
     if error["type"] == "missing":
         return f"[{table}] needs the key '{key}'; give {wanted}."
     # A misplaced table may hold anything, keys included.
@@ -162,8 +162,8 @@ def _explained(error: Mapping[str, Any]) -> str:
 
 def _unknown(table: str, key: str) -> str:
     problem = f"{f'[{table}]' if table else 'the top level'} has no key {quote(key)}."
-    known = _TABLES[table].model_fields
-    if homes := [name for name, kind in _TABLES.items() if key in kind.model_fields]:
+    known = TABLES[table].model_fields
+    if homes := [name for name, kind in TABLES.items() if key in kind.model_fields]:
         return f"{problem} Write {place(homes[0], key)}."
     if key.endswith("api_key"):
         return f"{problem} Keys are read from the environment, such as OPENAI_API_KEY."
