@@ -1,6 +1,6 @@
 """Blame beside round-robin, on a simulated three-node app with one faulty prompt.
 
-    python -m benchmarks.blame [--seeds 4] [--calls 3000]
+    python -m benchmarks.blame [--seeds 3] [--calls 3000]
 
 Each seed puts the fault in each node in turn. A run ends when a candidate that the search has
 accepted is right on 90% of all tickets, or when its budget is spent.
@@ -76,7 +76,7 @@ def run(choose, faulty, seed, opaque, budget):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--calls", type=int, default=3000)
     given = parser.parse_args()
     logging.getLogger("burnish").setLevel(logging.ERROR)

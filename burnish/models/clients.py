@@ -47,7 +47,9 @@ def _openai_without_retries(model: Any, http_client: Any) -> BaseChatModel:
     if model.root_client is not None:
         root = model.root_client.with_options(**options)
         update |= {"root_client": root, "client": root.chat.completions}
-    if http_client is not None and not (model.http_async_client or model.openai_proxy):
+    # aiohttp refuses an address that holds a password beside the key.
+    own = model.http_async_client or model.openai_proxy or model.root_async_client.base_url.userinfo
+    if http_client is not None and not own:
         options["http_client"] = http_client
     root = model.root_async_client.with_options(**options)
     update |= {"root_async_client": root, "async_client": root.chat.completions}

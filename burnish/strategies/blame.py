@@ -16,7 +16,7 @@ _TRACES = 40
 _TRIES = 8  # Older rewrites say little: a prompt that was at fault may have been mended since.
 _HOPE = 0.3  # The share of its failures that a first rewrite is expected to mend.
 _BYSTANDER = 0.1
-_SHARPNESS = 2
+_SHARPNESS = 3
 
 
 async def blame(search: Search, parent: Candidate, failures: Sequence[Outcome], salt: str) -> str:

@@ -12,7 +12,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatResult
 
 from burnish.core import Call, Reply
-from burnish.errors import BurnishError, InputError, RunError
+from burnish.errors import BurnishError, RunError
 from burnish.programs.app.answers import Sending
 from burnish.programs.app.requests import Request
 from burnish.programs.app.scopes import in_force
@@ -41,7 +41,7 @@ class Calling:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._fault: Any = None
         self._refusals: list[tuple[Exception, Refused]] = []
-        self._unanswered: dict[Any, tuple[BaseChatModel, Exception, BurnishError]] = {}
+        self._unanswered: dict[Any, tuple[BaseChatModel, Exception, Unscored | RunError]] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -113,7 +113,9 @@ class Calling:
             self.fell_back.append((failed[0], failed[2]))
         return result
 
-    async def _metered(self, model: BaseChatModel, request: Request, sending: Sending) -> Any:
+    async def _metered(
+        self, model: BaseChatModel, request: Request, sending: Sending
+    ) -> ChatResult:
         endpoint, reply = await self.trace.endpoint(model), Reply("")
         send = partial(sending.send, endpoint.model)
         try:
@@ -132,7 +134,9 @@ class Calling:
         """The provider's own error where there is one, since the app's handlers expect that."""
         if error and isinstance(fault, Refused):
             self._refusals.append((error, fault))
-        elif error and isinstance(fault, Unscored | RunError) and not _final(fault):
+        elif (
+            error and type(fault) is not BudgetExhausted and isinstance(fault, Unscored | RunError)
+        ):
             self._unanswered[question] = model, error, fault
         elif not isinstance(fault, Refused):
             self._fault, error = self._fault or fault, None
@@ -152,7 +156,3 @@ class Calling:
             self._tasks.discard(task)
             if not (self._tasks or self.over or self._clock.expired()):
                 self._clock.reschedule(self._loop.time() + self._seconds_left)
-
-
-def _final(fault: BurnishError) -> bool:
-    return isinstance(fault, BudgetExhausted | InputError)

@@ -91,8 +91,8 @@ class Survey:
             return
         if error := next((watcher.error for watcher in self.watchers if watcher.error), None):
             raise InputError(
-                f"The app fails before it calls a model: {error} Check that the input columns "
-                "are what it expects, and that it runs by itself."
+                f"The app fails before it calls a model, with {error.rstrip('.')}. Check that the "
+                "input columns are what it expects, and that it runs by itself."
             )
         raise InputError(
             f"The app called no LangChain chat model on {len(self.watchers)} cases, so it has no "

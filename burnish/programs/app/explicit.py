@@ -106,6 +106,6 @@ def _fields(schema: Any) -> Mapping[str, Any]:
 
 
 def _is_prompt(each: Any) -> bool:
-    marks = each.json_schema_extra if isinstance(each, FieldInfo) else each.metadata
+    marks: Any = each.json_schema_extra if isinstance(each, FieldInfo) else each.metadata
     marks = marks.get("json_schema_extra", marks) if isinstance(marks, Mapping) else {}
     return bool(marks.get("langgraph_type") == "prompt")

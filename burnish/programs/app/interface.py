@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import RunnableBinding, RunnableSequence
+from langchain_core.runnables import RunnableAssign, RunnableBinding, RunnableSequence
 
 from burnish.core import Case
 from burnish.core.case import inputs_text
@@ -37,8 +37,8 @@ class Interface:
 
     @cached_property
     def _keys(self) -> list[str]:
-        if self._builder:
-            keys = list(self._builder.schemas[self._builder.input_schema])
+        if builder := getattr(self._first, "builder", None):
+            keys = list(builder.schemas[builder.input_schema])
             return [] if keys == ["__root__"] else keys
         return [key for key in self._schema.get("properties", ()) if key != "root"]
 
@@ -48,6 +48,10 @@ class Interface:
         while isinstance(step, RunnableSequence | RunnableBinding):
             step = step.first if isinstance(step, RunnableSequence) else step.bound
         return step
+
+    @property
+    def _takes_a_state(self) -> bool:
+        return hasattr(self._first, "builder")
 
     def check(self, cases: Sequence[Case]) -> None:
         for case in {tuple(case.inputs): case for case in cases}.values():
@@ -63,10 +67,12 @@ class Interface:
     def input(self, case: Case) -> Any:
         keys, own = self._keys, self.context(case)
         columns = {n: value for n, value in case.inputs.items() if n in keys or n not in own}
-        if isinstance(self._first, BaseChatModel) or (self._builder and not keys):
+        if isinstance(self._first, BaseChatModel) or (self._takes_a_state and not keys):
             return inputs_text(columns)
         if not keys:
-            whole = len(columns) != 1 or self._schema.get("type") == "object"
+            # A step that is not annotated has an empty schema of type "object", and takes anything.
+            takes_a_dict = self._schema.get("additionalProperties")
+            whole = len(columns) != 1 or takes_a_dict or isinstance(self._first, RunnableAssign)
             return columns if whole else next(iter(columns.values()))
         state = {name: value for name, value in columns.items() if name in keys}
         others = {name: value for name, value in columns.items() if name not in keys}
@@ -81,7 +87,7 @@ class Interface:
         missing = [key for key in needed if key not in state]
         if len(others) == len(missing) == len(needed) == 1:
             return state | {missing[0]: next(iter(others.values()))}
-        if others and (self._builder or not state):
+        if others and (self._takes_a_state or not state):
             raise InputError(
                 f"The column '{next(iter(others))}' is not among the app's inputs, which are "
                 f"{listed(self._keys)}. Rename the column, or choose others with --input."

@@ -71,7 +71,8 @@ def _stream(original: Method, *, sync: bool) -> Method:
 
     def stream(self: BaseChatModel, input: Any, config: Any = None, **options: Any) -> Any:
         # A model that does not stream goes by `generate`, and must not be bound twice.
-        ours = SCOPES.get() and self._should_stream(async_api=not sync, **options | {"stream": 1})
+        asked: dict[str, Any] = options | {"stream": True}
+        ours = SCOPES.get() and self._should_stream(async_api=not sync, **asked)
         return (routed if ours else original)(self, input, config, **options)
 
     return stream

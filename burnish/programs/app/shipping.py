@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
 
@@ -42,11 +42,19 @@ def apply(app: R, prompts: Any) -> R:
     if isinstance(given, Mapping):
         given = getattr(given, "bundle", dict(given))
     if isinstance(app, Individual):
-        current = _current(given)
-        return cast("R", app.with_prompts(getattr(current, "prompts", current)))
+        return cast("R", _individual(app, given))
     source = _Source(app, given)
     wrap = applied_graph if isinstance(app, Pregel) else AppliedChain
     return cast("R", wrap(cast("Any", app), source))
+
+
+def _individual(app: Individual, given: Any) -> Chain:
+    def now(_: Any = None) -> Chain:
+        current = _current(given)
+        return app.with_prompts(getattr(current, "prompts", current))
+
+    # A live deployment is a Runnable, and LangChain runs the Individual that `now` returns.
+    return RunnableLambda(now, name=now().get_name()) if isinstance(given, Runnable) else now()
 
 
 def _current(given: Any) -> Any:

@@ -1,6 +1,7 @@
 """The strings and f-strings in the user's own source, which show where a prompt's data goes."""
 
 import ast
+import os
 import re
 import sys
 import sysconfig
@@ -9,7 +10,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 
-import burnish
 from burnish.programs.app.templates import Template, Values
 
 _SHORTEST = 8
@@ -35,7 +35,7 @@ class Sources:
 
 
 def _own_modules() -> Iterator[tuple[ModuleType, Path]]:
-    others = (sysconfig.get_path("stdlib"), f"{Path(burnish.__file__).parent}/")
+    others = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[2]}{os.sep}")
     for module in list(sys.modules.values()):
         name = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if not isinstance(name, str) or name.startswith(others) or "-packages" in name:
