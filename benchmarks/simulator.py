@@ -57,7 +57,7 @@ class Provider:
         self._request("", json.dumps({"world": world or {}, "faults": faults or {}}), "PUT")
 
     def model(self, name: str = "target") -> ChatOpenAI:
-        return ChatOpenAI(model=name, base_url=self.url, api_key="simulated")
+        return ChatOpenAI(model=name, base_url=self.url, api_key="not-needed")
 
     def cases(self, count: int = 300) -> list[dict[str, str]]:
         return list(csv.DictReader(io.StringIO(self._request(f"/cases?n={count}"))))

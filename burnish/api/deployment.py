@@ -51,9 +51,7 @@ class Deployed(Runnable[Any, ChatPromptValue]):
                 "app, or read its .prompts."
             )
         [prompt] = bundle.prompts.values()
-        if isinstance(value, Mapping) and (columns := bundle.program.get("inputs")):
-            value = _as_measured(value, columns)
-        messages: Any = prompt.messages(as_inputs(prompt, value))
+        messages: Any = prompt.messages(as_inputs(prompt, value, bundle.program.get("inputs", ())))
         return ChatPromptValue(messages=convert_to_messages(messages))
 
 
@@ -80,15 +78,6 @@ def prompt_template(source: Any, name: str | None = None) -> ChatPromptTemplate:
             f"A {type(source).__name__} holds no prompts; give a Result or an exported file's path."
         )
     return template_of(bundle, name)
-
-
-def _as_measured(values: Mapping[str, Any], columns: list[str]) -> Mapping[str, Any]:
-    """The run's inputs in the run's order, since a graph's state may hold more."""
-    if len(values) == len(columns) == 1 and columns[0] not in values:
-        return {columns[0]: next(iter(values.values()))}
-    if missing := [name for name in columns if name not in values]:
-        raise InputError(f"The input has no '{missing[0]}'; give {', '.join(map(repr, columns))}.")
-    return {name: values[name] for name in columns}
 
 
 def _as_bundle(default: Default) -> Bundle | None:

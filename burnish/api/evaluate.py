@@ -9,6 +9,7 @@ from burnish.api.arguments import as_cases, as_program, as_scorecard
 from burnish.api.optimize import checked_budget, settings_from
 from burnish.api.sync import synchronous
 from burnish.core import Budget, Case
+from burnish.core.case import as_measured
 from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
@@ -70,6 +71,7 @@ def assessment_of(
         subject = subject.bundle
     if isinstance(subject, Bundle):
         program, prompts = restored_program(subject, live), subject.prompts
+        cases = [_with_inputs(case, program.inputs) for case in cases]
         model = (
             subject.models.get("target", subject.models.get("judge")) if model is None else model
         )
@@ -81,3 +83,10 @@ def assessment_of(
     return Assessment(
         program, prompts, cases, scorecard, replace(roles, models=used), budget, settings
     )
+
+
+def _with_inputs(case: Case, names: Sequence[str]) -> Case:
+    """The case with the inputs that the run had, whatever this data calls inputs."""
+    row = {**case.inputs, **case.extra}
+    inputs = as_measured(row if names and row.keys() >= set(names) else case.inputs, names)
+    return Case(inputs, case.expected, {name: row[name] for name in row if name not in inputs})

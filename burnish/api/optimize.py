@@ -94,8 +94,7 @@ async def aoptimize(
     with await asyncio.to_thread(Store) as store:
         record, fresh = await store.do(find_or_create, store, experiment, name)
         if record.result is not None:
-            target = experiment.roles.models.get("target")
-            return Result(record.result, experiment.program, target)
+            return _finished(record.result, experiment)
         return await start(store, record, experiment, [_Caller(progress)], fresh=fresh)
 
 
@@ -121,8 +120,13 @@ async def _continue(
     with await asyncio.to_thread(Store) as store:
         experiment, record, fresh = await store.do(prepare, store)
         if record.result is not None:
-            return Result(record.result, experiment.program, experiment.roles.models.get("target"))
+            return _finished(record.result, experiment)
         return await start(store, record, experiment, [_Caller(progress)], fresh=fresh)
+
+
+def _finished(stored: dict[str, Any], experiment: Experiment) -> Result:
+    target = experiment.roles.target_as_measured(stored["bundle"]["models"])
+    return Result(stored, experiment.program, target)
 
 
 async def aresume(

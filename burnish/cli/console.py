@@ -1,9 +1,11 @@
 """Writing to the terminal. Results go to `out`; messages and progress go to `err`."""
 
 import json
+import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich import box
@@ -21,6 +23,20 @@ def plain(text: object, style: str = "") -> Text:
     """Text from data or a model, with no markup read and control codes made visible."""
     lines = str(text).replace("\r\n", "\n")
     return Text(_CONTROLS.sub(lambda match: ascii(match[0])[1:-1], lines), style)
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Whatever a user's app or its subprocesses print must not end up in the JSON."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_json(value: Any) -> None:

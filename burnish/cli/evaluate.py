@@ -1,14 +1,12 @@
 """`burnish evaluate`."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr
 from burnish.cli.groups import grouped, option
 from burnish.cli.options import (
     AsJson,
@@ -21,6 +19,7 @@ from burnish.cli.options import (
     SearchOptions,
 )
 from burnish.data import Cases, write_predictions
+from burnish.data.export import check_destination
 from burnish.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -61,10 +60,12 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a prompt, an app, a run's winner or a column of outputs on every row."""
-    with redirect_stdout(sys.stderr):
+    if path and path.resolve() == Path(data).resolve():
+        raise InputError(f"--out would overwrite the data, {data}; give another path.")
+    if path:
+        check_destination(path)
+    with stdout_to_stderr():
         assessment, cases = _assemble(data, program, stored, models, budget, scoring, reading)
-        if path:
-            write_predictions(path, [])  # A bad path is found before anything is spent.
         evaluation = _run(assessment)
     if path:
         write_predictions(path, _rows(evaluation, cases))

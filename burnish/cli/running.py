@@ -1,12 +1,10 @@
 """Running an experiment in a terminal."""
 
 import shlex
-import sys
-from contextlib import redirect_stdout
 
 from burnish.api.lifecycle import create, start
 from burnish.api.sync import run_sync
-from burnish.cli.console import err, plain, print_json
+from burnish.cli.console import err, plain, print_json, stdout_to_stderr
 from burnish.cli.display import progress_bar, show_plan, show_result
 from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan
@@ -40,8 +38,7 @@ def run_to_end(
     store: Store, record: RunRecord, experiment: Experiment, *, as_json: bool, fresh: bool = False
 ) -> None:
     try:
-        # Whatever a user's app prints must not end up in the JSON.
-        with redirect_stdout(sys.stderr), progress_bar() as bar:
+        with stdout_to_stderr(), progress_bar() as bar:
             result = run_sync(start(store, record, experiment, [bar], fresh=fresh))
     except KeyboardInterrupt:
         command = f"burnish resume {shlex.quote(record.name)}"

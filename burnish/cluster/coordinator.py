@@ -118,7 +118,8 @@ class _Coordinator:
         ending: Answer | BurnishError | None
         try:
             endpoint = trace.endpoints.elsewhere(asked["model"])
-            request = Request(asked["key"], trace.role, endpoint, asked["fallible"])
+            terms = (asked["characters"], asked["fallible"])
+            request = Request(asked["key"], trace.role, endpoint, *terms)
             ending = await trace.gate.call(request, send)
         except BurnishError as error:
             ending = error
@@ -186,5 +187,8 @@ def _check_portable(program: Program, target: Any) -> None:
         program_from_spec(program.spec())
     except InputError as error:
         raise InputError(f"Dask workers must be able to make the program. {error}") from None
-    if target is not None and "class" in describe_model(target):
-        raise InputError("Dask workers make the model from its name; pass it as PROVIDER:NAME.")
+    if target is not None and describe_model(target).keys() & {"class", "own_key"}:
+        raise InputError(
+            "Dask workers make the model from its name, and take its key from their environment; "
+            "pass it as PROVIDER:NAME."
+        )

@@ -57,7 +57,8 @@ class _RemoteGate:
         inbox = _inboxes[call] = asyncio.Queue()
         place = {"ticket": self._job.ticket, "attempt": self._attempt, "worker": worker.address}
         asked = {"key": request.key, "model": request.endpoint.description, "call": call}
-        worker.log_event(self._job.topic, to_json(place | asked | {"fallible": request.fallible}))
+        terms = {"characters": request.characters, "fallible": request.fallible}
+        worker.log_event(self._job.topic, to_json(place | asked | terms))
         try:
             return await self._obey(inbox, send, local=request.endpoint.local)
         finally:

@@ -1,9 +1,12 @@
 """Writing predictions to a file that is safe to open in a spreadsheet."""
 
 import csv
+import errno
 import os
 import re
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,15 +21,31 @@ _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 def write_predictions(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Write rows as CSV, TSV, JSONL or JSON, by the path's extension."""
     path, records = Path(path), list(rows)
-    suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"{path.name} must end in .csv, .tsv, .jsonl or .json.")
+    check_destination(path)
+    suffix, partial = path.suffix.lower(), path.with_name(f".{path.name}.partial")
     # Excel reads UTF-8 as such only after a byte-order mark.
     encoding = "utf-8" if "json" in suffix else "utf-8-sig"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+    with _explained(path):
+        with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             _write(file, records, suffix)
+        partial.replace(path)
+
+
+def check_destination(path: Path) -> None:
+    """Find a path that cannot be written before anything is spent, and change no file."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path.name} must end in .csv, .tsv, .jsonl or .json.")
+    with _explained(path):
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"{path} cannot be written ({error.strerror}). Pick another path."

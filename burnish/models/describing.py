@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from burnish.core import to_json
-from burnish.models.secrets import public_url, remember_keys, without_secrets
+from burnish.models.secrets import has_own_key, public_url, remember_keys, without_secrets
 
 _NOT_PARAMETERS = {"model", "model_name", "stream", "streaming", "max_retries", "_type"}
 _RENAMED = {"max_completion_tokens": "max_tokens"}
@@ -27,6 +27,8 @@ def describe_model(model: Any) -> dict[str, Any]:
     description = {"name": f"{provider}:{name}", "parameters": json.loads(to_json(parameters))}
     if url := _base_url(model):
         description["base_url"] = public_url(url)
+        if has_own_key(model):
+            description["own_key"] = True
     if not type(model).__module__.startswith(("langchain_", "burnish.")) or "fake" in provider:
         description["class"] = type(model).__qualname__
     return description

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from langchain_core.language_models import BaseChatModel
 
 from burnish.errors import InputError
-from burnish.models.secrets import public_url, redact
+from burnish.models.secrets import NO_KEY, public_url, redact
 
 _EXAMPLES = "such as openai:gpt-4.1-mini, or local for the embedded model"
 
@@ -47,6 +47,9 @@ def chat_model(
         raise InputError(f"'{model['name']}' names no provider. Write PROVIDER:NAME, {_EXAMPLES}.")
     if url := base_url or model.get("base_url"):
         options["base_url"] = _checked(url)
+    if model.get("own_key") and not base_url:
+        # The key in the environment is for some other server, and must not be sent to this one.
+        options["api_key"] = "withheld"
     if timeout:
         options["timeout"] = timeout
     return _openai(name, options) if provider == "openai" else _other(provider, name, options)
@@ -78,10 +81,11 @@ def _openai(name: str, options: dict[str, Any]) -> BaseChatModel:
     from langchain_openai import ChatOpenAI
 
     served = self_served("openai", options.get("base_url"))
-    if not os.environ.get("OPENAI_API_KEY"):
-        if not served:
-            raise InputError(f"openai:{name} needs a key; set OPENAI_API_KEY.")
-        options["api_key"] = "not-needed"
+    key = options.setdefault("api_key", os.environ.get("OPENAI_API_KEY", "").strip() or NO_KEY)
+    if key == NO_KEY and not served:
+        raise InputError(f"openai:{name} needs a key; set OPENAI_API_KEY.")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError("OPENAI_API_KEY holds a character that no key has; copy the key again.")
     if served and "max_tokens" in options:
         # ChatOpenAI would rename it to max_completion_tokens, which Ollama ignores.
         cap = {"max_tokens": options.pop("max_tokens")}

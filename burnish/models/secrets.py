@@ -12,6 +12,7 @@ _SECRET_NAME = re.compile(
 )
 _KEY_SHAPED = re.compile(r"\bsk-[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}|(?<=://)[^/\s]+(?=@)")
 _SHORTEST_KEY = 8
+NO_KEY = "not-needed"
 _known: set[str] = set()
 
 
@@ -22,8 +23,16 @@ def remember_keys(model: Any) -> None:
             _known.add(value.get_secret_value())
 
 
+def has_own_key(model: Any) -> bool:
+    """Whether it was handed a key, rather than finding one in the environment."""
+    keys = {v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)}
+    return bool(keys - {"", NO_KEY, *(value.strip() for value in os.environ.values())})
+
+
 def redact(text: str) -> str:
-    keys = _known | {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+    keys = _known | {
+        value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)
+    }
     for key in sorted(keys, key=len, reverse=True):
         if len(key) >= _SHORTEST_KEY:
             text = text.replace(key, "[hidden]")

@@ -41,9 +41,15 @@ async def baseline(run: Run) -> State:
     search, history = run.search, run.history
     if not history.latest("baseline"):
         cases = run.experiment.strategy.baseline_cases(search)
-        if not await search.run(search.baseline, cases) and run.runner.unscored:
+        rollouts = [each.rollout for each in (await search.run(search.baseline, cases)).values()]
+        if not rollouts and run.runner.unscored:
             reason = run.runner.unscored.most_common(1)[0][0]
             raise RunError(f"The starting prompt could not be scored on any case. {reason}")
+        if rollouts and all(each.error and not each.calls for each in rollouts):
+            raise RunError(
+                f"The starting prompt got no answer on any case. {rollouts[0].error} "
+                "Shorten the prompt or the cases, or use another model."
+            )
         await history.log("baseline", {"calls": search.spent})
         await summarize(run)
     run.set_test_share_aside()

@@ -18,7 +18,7 @@ from burnish.runs.run import Run
 from burnish.runs.summaries import scored, usage
 from burnish.store.runs import Runs
 
-_BLOCK = 16
+_SMALLEST_BLOCK = 4
 
 
 async def test(run: Run) -> State:
@@ -26,10 +26,11 @@ async def test(run: Run) -> State:
     ledger, cases = run.runner.meter.ledger, run.test_cases
     pair = {candidate.id: candidate for candidate in _pair(run)}.values()
     ledger.held = 0
-    # Where a cap may cut the test short, taking turns in blocks leaves pairs, not one side alone.
+    # Where a cap or a crash may cut it short, taking turns in blocks leaves pairs, not one side.
     sure = ledger.affordable() >= 2 * len(cases) * run.runner.calls_per_rollout
-    exact = sure and ledger.budget.caps.keys() == {"calls"}
-    block = max(1, len(cases)) if exact else max(_BLOCK, run.search.concurrency)
+    crash_proof = run.search.concurrency <= 0.6 * len(cases)
+    exact = sure and crash_proof and ledger.budget.caps.keys() == {"calls"}
+    block = len(cases) if exact else max(_SMALLEST_BLOCK, len(cases) // 4)
     for _ in range(2):  # The second pass takes up cases that a fault left unscored.
         for start in range(0, len(cases), block):
             await asyncio.gather(*(run.runner.run(c, cases[start : start + block]) for c in pair))

@@ -22,6 +22,7 @@ class Program(ABC):
     labelled_demos: bool = False  # Whether a case's expected value can serve as a demo.
     short_answers: bool = False  # Whether every call gives just the answer, with no working.
     calls_per_case: float = 1.0  # An estimate, until rollouts have been seen.
+    inputs: Sequence[str] = ()  # The names of the inputs that a finished run measured it with.
 
     @property
     @abstractmethod

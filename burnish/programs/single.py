@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableLambda
 
 from burnish.core import Case, Prompt
+from burnish.core.case import as_measured
 from burnish.core.prompt import variables_in
 from burnish.errors import InputError
 from burnish.programs.base import Program
@@ -82,7 +83,7 @@ class SinglePrompt(Program):
         prompt = prompts[self.prompt.name]
 
         def messages(value: Any) -> Any:
-            return prompt.messages(as_inputs(prompt, value))
+            return prompt.messages(as_inputs(prompt, value, self.inputs))
 
         def answer(message: BaseMessage) -> str:
             return self._answer(without_thinking(message.text))
@@ -106,11 +107,11 @@ class SinglePrompt(Program):
         return cls(Prompt.from_dict(spec["name"], spec["prompt"]), reasoning=spec["reasoning"])
 
 
-def as_inputs(prompt: Prompt, value: Any) -> Mapping[str, Any]:
+def as_inputs(prompt: Prompt, value: Any, names: Sequence[str]) -> Mapping[str, Any]:
     """A bare value stands for the prompt's one input."""
-    if isinstance(value, Mapping):
-        return value
-    return {prompt.variables[0] if prompt.variables else "input": value}
+    if not isinstance(value, Mapping):
+        value = {prompt.variables[0] if prompt.variables else "input": value}
+    return as_measured(value, names)
 
 
 def _variables(text: str, case: Case) -> tuple[str, ...]:

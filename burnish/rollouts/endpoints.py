@@ -39,7 +39,9 @@ class Endpoint:
             raise
         except Exception as error:
             # Nothing but the model ran here, so an error of no known kind is an unreadable answer.
-            raise classify(error) or Fault("dropped", brief(error)) from error
+            raise classify(error) or Fault(
+                "dropped", f"{type(error).__name__}: {brief(error)}"
+            ) from error
         return Answer(reply_from(message, sum(len(sent["content"]) for sent in messages)))
 
 
@@ -123,7 +125,7 @@ class Endpoints:
         elif self._http_client is None:
             self._http_client = new_http_client()
         copy = without_retries(model, self._http_client)
-        return Endpoint(copy, description, digest(description), tariff, local)
+        return Endpoint(copy, description, digest(description | {"own_key": 0}), tariff, local)
 
     async def close(self) -> None:
         if self._http_client is not None:

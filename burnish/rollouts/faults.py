@@ -77,8 +77,10 @@ class Fault(Exception):
         where = f"{name} at {model['base_url']}" if "base_url" in model else name
         variable = f"{name.partition(':')[0].upper()}_API_KEY"
         said = f" ({self.detail})" if self.detail else ""
+        own = "Check the model's api_key. burnish never stores it, so pass the model object again."
+        remedy = own if model.get("own_key") else f"Check {variable}."
         return {
-            "key": f"The key for {where} was refused. Check {variable}.",
+            "key": f"The key for {where} was refused. {remedy}",
             "model": f"The model {where} was not found{said}. Check its name and the base URL.",
             "quota": f"The quota for {where} is used up{said}. Add credit or raise the limit.",
             "overflow": f"The request is too long for the context of {name}{said}.",

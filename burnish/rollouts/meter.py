@@ -11,9 +11,9 @@ from typing import NoReturn
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from burnish.errors import BurnishError, RunError
-from burnish.rollouts.endpoints import Endpoint
+from burnish.rollouts.endpoints import CHARACTERS_PER_TOKEN, Endpoint
 from burnish.rollouts.faults import BudgetExhausted, Fault, Overflow, Refused, Unscored, classify
-from burnish.rollouts.ledger import Ledger
+from burnish.rollouts.ledger import Charge, Ledger
 from burnish.rollouts.slots import Slots
 from burnish.store.calls import Answer, Calls
 
@@ -30,13 +30,14 @@ _OUTAGE = 5  # This many calls given up in a row stop the run.
 class Request:
     """`key` is the same for requests that may share an answer.
 
-    A `fallible` request's caller may have another model to fall back on, so its failure is raised
-    to the caller and does not halt the meter.
+    `characters` is about how much is sent. A `fallible` request's caller may have another model
+    to fall back on, so its failure is raised to the caller and does not halt the meter.
     """
 
     key: str
     role: str
     endpoint: Endpoint
+    characters: int
     fallible: bool = False
 
 
@@ -48,12 +49,14 @@ class Meter:
     ) -> None:
         self.ledger, self.slots, self.timeout = ledger, Slots(size), timeout
         self.faults: Counter[str] = Counter()
+        self.denied: Counter[str] = Counter()  # By role.
         self.halted: BurnishError | None = None
         self.on_answer: Callable[[], None] = lambda: None
         self._calls, self._answered = calls, answered
         self._in_flight: dict[str, asyncio.Event] = {}
         self._working: set[str] = set()
         self._given_up: Counter[str] = Counter()
+        self._last_output: dict[tuple[str, str], int] = {}
 
     async def call(self, request: Request, send: Send) -> Answer:
         """The stored answer if there is one, else what `send` gets, which may be tried again.
@@ -105,15 +108,19 @@ class Meter:
     async def _attempt(self, request: Request, send: Send) -> Answer:
         # The slot is held until the answer is stored, so a crash loses at most one call a slot.
         async with self.slots:
-            call = await self._reserve(request)
+            estimate = self._estimate(request)
+            call = await self._reserve(request, estimate)
             try:
                 answer = await self._timed(request.endpoint, send)
             except Exception as error:
                 if (fault := classify(error)) is None:
                     raise
-                await self._note(fault, call)
+                await self._note(fault, call, estimate)
                 raise fault from None
-            self.ledger.add(answer.reply, typical=request.role != "rewriter")
+            reply = answer.reply
+            actual = Charge(reply.input_tokens + reply.output_tokens, reply.cost)
+            self.ledger.settle(estimate, actual, typical=request.role != "rewriter")
+            self._last_output[request.role, request.endpoint.id] = reply.output_tokens
             await self._calls.store.do(self._calls.settle, call, answer, self.ledger.seconds)
         self._answered.add(request.key)
         self._working.add(request.endpoint.id)
@@ -122,16 +129,22 @@ class Meter:
         self.on_answer()
         return answer
 
-    async def _reserve(self, request: Request) -> int:
+    def _estimate(self, request: Request) -> Charge:
+        sent, tariff = request.characters // CHARACTERS_PER_TOKEN + 1, request.endpoint.tariff
+        guess = sent // 2 if request.role == "rewriter" else 1
+        received = self._last_output.get((request.role, request.endpoint.id), guess)
+        return Charge(sent + received, tariff(sent, received) if tariff else None)
+
+    async def _reserve(self, request: Request, estimate: Charge) -> int:
         if self.halted:
             raise self.halted
-        if self.ledger.affordable() < 1:
-            raise BudgetExhausted(f"The cap on {self.ledger.nearest_cap()} left no room for it.")
-        self.ledger.calls += 1
-        name = request.endpoint.description["name"]
-        return await self._calls.store.do(
-            self._calls.reserve, request.key, request.role, name, self.ledger.seconds
-        )
+        if cap := self.ledger.cap_against(estimate):
+            self.denied[request.role] += 1
+            raise BudgetExhausted(f"The cap on {cap} left no room for it.")
+        self.ledger.add(estimate)
+        what = (request.key, request.role, request.endpoint.description["name"])
+        amounts = (estimate.tokens, estimate.cost, self.ledger.seconds)
+        return await self._calls.store.do(self._calls.reserve, *what, *amounts)
 
     async def _timed(self, endpoint: Endpoint, send: Send) -> Answer:
         started = time.monotonic()
@@ -141,13 +154,13 @@ class Meter:
         cost = tariff(reply.input_tokens, reply.output_tokens) if tariff else None
         return replace(answer, reply=replace(reply, cost=cost, latency=time.monotonic() - started))
 
-    async def _note(self, fault: Fault, call: int) -> None:
+    async def _note(self, fault: Fault, call: int, estimate: Charge) -> None:
         self.faults[fault.kind] += 1
         if fault.kind == "rate limit":
             self.slots.back_off()
         if not fault.charged:
             await self._calls.store.do(self._calls.refund, call)
-            self.ledger.calls -= 1
+            self.ledger.add(estimate, -1)
 
     def _give_up(self, fault: Fault, request: Request) -> NoReturn:
         endpoint = request.endpoint
@@ -158,7 +171,9 @@ class Meter:
         if fault.kind == "request" and working:
             raise Refused(message) from None
         self._given_up[endpoint.id] += 1
-        if fault.passing and working and self._given_up[endpoint.id] < _OUTAGE:
+        # Before any answer, one rejected request may be a filtered case, and several a bad setting.
+        alone = (fault.passing and working) or fault.kind == "request"
+        if alone and self._given_up[endpoint.id] < _OUTAGE:
             raise Unscored(message) from None
         if request.fallible:
             raise RunError(message) from None

@@ -42,13 +42,13 @@ class Trace:
         self, endpoint: Endpoint, content: Any, send: Send, *, fallible: bool = False
     ) -> Answer:
         """Pass the meter. `content` is plain JSON of all that the model is sent."""
-        key = digest(endpoint.id, content, self.case.inputs)
+        key, size = digest(endpoint.id, content, self.case.inputs), _characters(content)
         if self.role == "target":
             # A program that asks the same thing twice wants two answers.
             self._asked[key] += 1
             key += f"/{self._asked[key]}"
         try:
-            return await self.gate.call(Request(key, self.role, endpoint, fallible), send)
+            return await self.gate.call(Request(key, self.role, endpoint, size, fallible), send)
         except (Unscored, RunError, InputError) as error:
             self.fault = error
             raise
@@ -72,3 +72,10 @@ class Trace:
         own = [message for message in messages[:-1] if message["role"] == "system"] + messages[-1:]
         self.calls.append(Call(node or prompt.name, own, reply, (prompt.name,), inputs))
         return reply
+
+
+def _characters(content: Any) -> int:
+    if isinstance(content, str):
+        return len(content)
+    parts = content.values() if isinstance(content, dict) else content
+    return sum(map(_characters, parts)) if isinstance(content, dict | list | tuple) else 0

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from burnish.core import Candidate
+from burnish.rollouts.faults import Fault
 from burnish.runs.plan import seen_before
 from burnish.runs.result import TestScores
 from burnish.runs.run import Run
@@ -32,7 +33,11 @@ def _caveats(run: Run) -> Iterator[str]:
 
 
 def _faults(run: Run) -> Iterator[str]:
-    if faults := run.runner.meter.faults:
+    if denied := run.runner.meter.denied["rewriter"] if run.runner.meter.ledger.cost else 0:
+        yield f"The budget had no room for {denied} of the rewriter's calls; try a cheaper one."
+    if faults := Counter(
+        {kind: n for kind, n in run.runner.meter.faults.items() if Fault(kind).passing}
+    ):
         counts = ", ".join(f"{count} {kind}" for kind, count in faults.most_common())
         yield f"Failed requests: {counts}. A provider's fault is never scored as a wrong answer."
     if unscored := run.runner.unscored:
@@ -76,7 +81,8 @@ def _why_no_gain(run: Run, winner: Candidate, test: TestScores | None) -> Iterat
     elif winner.id == run.search.baseline.id:
         yield (
             f"None of the {tried} candidates beat the starting prompt on validation, so it stays. "
-            "Try a stronger --rewriter or a larger budget."
+            f"The search ended as {run.history.latest('round').get('stop')}. "
+            "Try a larger budget or a stronger --rewriter."
         )
     elif test and test.best > test.baseline:
         few = "too few to prove" if test.cases < _ENOUGH_TEST_CASES else "not enough to prove"

@@ -91,8 +91,8 @@ def cases_digest(cases: Sequence[Case]) -> str:
 
 def _identity(spec: Mapping[str, Any]) -> dict[str, Any]:
     def model(role: str) -> Any:
-        # A server may move to another address and still be the same model.
-        return {k: v for k, v in spec["models"].get(role, {}).items() if k != "base_url"}
+        # With another address or key it is still the same model.
+        return {**spec["models"].get(role, {}), "base_url": None, "own_key": None}
 
     return {
         "data": spec["data"]["digest"],

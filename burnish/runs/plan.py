@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from burnish.core import Budget, Case, as_text
+from burnish.core import Budget, Case, Spend, as_text
 from burnish.data import audit, split_cases
 from burnish.errors import InputError
 from burnish.models import describe_model, is_local
@@ -17,7 +17,6 @@ CALLS_WITHOUT_A_BUDGET = 600
 FEWEST_TEST_CASES = 10
 _FEWEST_VALIDATION_CASES = 8
 _GROWTH_TOKENS = 150  # About what rules or demos add to a call, over a whole run.
-_FLAGS = {"calls": "--max-calls", "tokens": "--max-tokens", "cost": "--max-cost"}
 
 Splits = Mapping[str, Sequence[Case]]
 
@@ -66,6 +65,10 @@ def make_plan(experiment: Experiment, splits: Splits | None = None) -> Plan:
     experiment.strategy.check(experiment.program.prompts, experiment.settings)
     per_call = _per_call(experiment)
     caps = working_budget(experiment).caps
+    if caps.keys() == {"cost"} and per_call["cost"] == 0:
+        raise InputError(
+            "The model is free, so a cap on cost would never stop it; add --max-calls."
+        )
     room = {name: caps[name] / unit for name, unit in per_call.items() if unit and name in caps}
     calls = min(room.values(), default=None)
     per_rollout = experiment.program.calls_per_case + experiment.scorecard.calls_per_case
@@ -85,11 +88,31 @@ def make_plan(experiment: Experiment, splits: Splits | None = None) -> Plan:
     return Plan(splits, test_calls, estimate, _warnings(experiment))
 
 
+def check_new_budget(
+    experiment: Experiment, old: Mapping[str, Any] | None, spent: Spend, test_cases: int
+) -> None:
+    """A cap given on resume counts what is spent, and one too low would end the run untested."""
+    per_rollout = experiment.program.calls_per_case + experiment.scorecard.calls_per_case
+    calls = spent.calls + test_cases * tests_per_case(experiment) * per_rollout
+    for name, cap in working_budget(experiment).caps.items() if spent.calls else ():
+        used, before = getattr(spent, name) or 0, (old or {}).get(name) or math.inf
+        if cap < min(before, needed := used * calls / spent.calls):
+            raise InputError(
+                f"A cap on {name} counts what the run has spent already, {used:g}, so {cap:g} "
+                f"leaves too little for the final test. Give --max-{name} "
+                f"{_rounded_up(name, min(before, needed))} or more."
+            )
+
+
+def _rounded_up(name: str, amount: float) -> float:
+    return math.ceil(amount * 1e4) / 1e4 if name in ("cost", "minutes") else math.ceil(amount)
+
+
 def too_small(name: str, cap: float, needed: float) -> InputError:
-    figure = math.ceil(needed * 1e4) / 1e4 if name == "cost" else math.ceil(needed)
+    figure = _rounded_up(name, needed)
     return InputError(
         f"A cap on {name} of {cap:g} is too small for a search and a final test. "
-        f"The least that would do is {_FLAGS[name]} {figure}; ten times that is a fair start."
+        f"The least that would do is --max-{name} {figure}; ten times that is a fair start."
     )
 
 

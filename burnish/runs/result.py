@@ -150,6 +150,7 @@ def result_of(record: RunRecord) -> Result:
 
 def restored_program(bundle: Bundle, program: Program | None = None) -> Program:
     program = program or program_from_spec(bundle.program)
+    program.inputs = bundle.program.get("inputs", ())
     program.restore(bundle.original, bundle.program.get("bindings"))
     return program
 

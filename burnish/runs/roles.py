@@ -34,12 +34,21 @@ class Roles:
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any], base_url: str | None = None) -> Self:
-        """`base_url` replaces the stored addresses, which never hold a password."""
+        """`base_url` replaces the first stored address, in every role that has it."""
+        old = next((each["base_url"] for each in spec["models"].values() if "base_url" in each), "")
         models = {
-            role: chat_model(model, base_url=base_url if "base_url" in model else None)
+            role: chat_model(model, base_url=base_url if model.get("base_url") == old else None)
             for role, model in spec["models"].items()
         }
         return cls(models, tuple(spec["capped"]))
+
+    def target_as_measured(self, measured: Mapping[str, Any]) -> BaseChatModel | None:
+        """The target, with its reply cap raised if the run that these describe raised it."""
+        if "target" not in self.capped:
+            return self.models.get("target")
+        raised = self.with_room_to_think()["target"]
+        same = describe_model(raised)["parameters"] == measured["target"]["parameters"]
+        return raised if same else self.models["target"]
 
     def with_room_to_think(self) -> dict[str, BaseChatModel]:
         return {

@@ -12,7 +12,7 @@ from burnish.rollouts.context import untraced
 from burnish.rollouts.runner import Runner, Watcher
 from burnish.runs.experiment import Experiment
 from burnish.runs.machinery import open_runner
-from burnish.runs.plan import Splits, tests_per_case
+from burnish.runs.plan import Splits, check_new_budget, tests_per_case
 from burnish.runs.result import Result
 from burnish.store import Store
 from burnish.store.calls import Calls
@@ -89,7 +89,9 @@ class Run:
         calls = len(self.test_cases) * tests_per_case(self.experiment) * per_rollout
         wasted = (meter.faults["timeout"] + meter.faults["dropped"]) / max(1, meter.ledger.calls)
         varies = per_rollout != round(per_rollout)
-        meter.ledger.held = math.ceil(calls * (1.02 + 1.5 * min(wasted, 0.5) + 0.15 * varies))
+        orphans = min(meter.slots.size, len(self.test_cases) // 3)  # Of a crash during the test.
+        margin = 1.5 * min(wasted, 0.5) + 0.15 * varies
+        meter.ledger.held = math.ceil(calls * (1 + margin) + max(orphans, 0.02 * calls))
 
     @property
     def progress(self) -> Progress:
@@ -116,6 +118,8 @@ async def open_run(
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(runs.claimed(record))
         splits = await store.do(runs.cases, record)
+        spent = await store.do(calls.spend)
+        check_new_budget(experiment, record.spec["budget"], spent, len(splits["test"]))
         runner = await stack.enter_async_context(
             open_runner(
                 calls,
@@ -125,7 +129,7 @@ async def open_run(
                 experiment.roles,
                 experiment.budget,
                 experiment.settings,
-                await store.do(calls.spend),
+                spent,
             )
         )
         run = Run(store, record, experiment, splits, runner, observers)

@@ -21,9 +21,16 @@ class Calls:
     store: Store
     run: int
 
-    def reserve(self, key: str, role: str, model: str, seconds: float) -> int:
-        sql = "INSERT INTO calls (run, key, role, model, seconds) VALUES (?,?,?,?,?) RETURNING id"
-        return int(self.store.query(sql, self.run, key, role, model, seconds)[0][0])
+    def reserve(
+        self, key: str, role: str, model: str, tokens: int, cost: float | None, seconds: float
+    ) -> int:
+        """The tokens and cost are estimates, which stand if no answer ever comes."""
+        rows = self.store.query(
+            "INSERT INTO calls (run, key, role, model, tokens, cost, seconds) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            *(self.run, key, role, model, tokens, cost, seconds),
+        )
+        return int(rows[0][0])
 
     def settle(self, call: int, answer: Answer, seconds: float) -> None:
         reply = answer.reply

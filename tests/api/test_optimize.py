@@ -12,6 +12,7 @@ from langgraph.graph import START, StateGraph
 
 import burnish
 from burnish import Budget, InputError, RunError
+from burnish.evals import Exact
 from tests.support.jobs import act_out, evaluate_on, optimize_on
 from tests.support.server import text_of
 from tests.support.sim_world import START_PROMPT, TICKET, World
@@ -156,3 +157,15 @@ def test_bad_arguments_are_refused_before_any_call(server, options, words):
     with pytest.raises(InputError, match=words):
         optimize_on(server, **options)
     assert not server.requests
+
+
+def test_inputs_are_sent_as_measured_whatever_their_order_or_company(server):
+    rows = [{"subject": f"s{n}", "body": f"b{n}", "label": "ab"[n % 2]} for n in range(60)]
+    cases = burnish.load_cases(rows, inputs=["subject", "body"], expected="label")
+    result = optimize_on(server, 50, cases=cases, demos=0)
+    result.program.invoke({"id": 7, "body": "B", "subject": "S"})
+    burnish.evaluate(result, [burnish.Case({"body": "B"}, "a", {"subject": "S"})], Exact())
+    sent = [body["messages"][-1]["content"] for body in server.requests[-2:]]
+    assert sent == ["subject: S\nbody: B"] * 2
+    with pytest.raises(InputError, match="'subject' is missing"):
+        burnish.evaluate(result, [burnish.Case({"body": "B"}, "a")], Exact())

@@ -11,7 +11,8 @@ import pytest
 import burnish
 from burnish import InputError, RunError
 from burnish.evals import Exact
-from tests.support.jobs import evaluate_on, flags_for, optimize_on
+from tests.support.jobs import act_out, evaluate_on, flags_for, optimize_on
+from tests.support.sim_provider import error
 
 
 def start(provider, tmp_path):
@@ -115,3 +116,28 @@ def test_a_stopped_evaluation_is_taken_up_and_a_finished_one_is_measured_afresh(
     provider.faults.quota = 10**9
     assert evaluate_on(provider, 20).spent.calls == 8
     assert evaluate_on(provider, 20).spent.calls == 20
+
+
+def test_a_new_cap_that_would_end_the_run_untested_is_refused(simulate):
+    provider = simulate(faults={"quota": 100})
+    with pytest.raises(RunError):
+        optimize_on(provider, 300, name="job")
+    provider.faults.quota = 10**9
+    with pytest.raises(InputError, match="spent already, 100, ") as refusal:
+        burnish.resume("job", budget=burnish.Budget(calls=90))
+    figure = int(str(refusal.value).split()[-3])
+    assert burnish.resume("job", budget=burnish.Budget(calls=figure)).test.cases >= 20
+
+
+def test_the_environments_key_is_not_sent_to_a_server_that_had_its_own(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another-server")
+    answer = act_out(server)
+    server.script = lambda b: (
+        answer(b) if len(server.requests) < 9 else error(401, "invalid_api_key")
+    )
+    models = {role: server.model(role, api_key="its-own-key") for role in ("model", "rewriter")}
+    with pytest.raises(RunError):
+        optimize_on(server, name="job", **models)
+    with pytest.raises(RunError, match="pass the model object again"):
+        burnish.resume("job")
+    assert len(server.keys) == 2 and "Bearer meant-for-another-server" not in server.keys

@@ -105,3 +105,16 @@ def test_help_imports_nothing_heavy(cli):
     done = cli("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "optimize" in done.stdout and "typer" in done.stderr
     assert not any(name in done.stderr for name in ("langgraph", "langchain", "numpy", "scipy"))
+
+
+def test_a_failed_evaluation_leaves_every_file_as_it_was(provider, command, tmp_path):
+    provider.faults.reject_key = True
+    (tmp_path / "out.csv").write_text("earlier")
+    before = (tmp_path / "cases.csv").read_text()
+    for path, code in (("out.csv", 1), ("cases.csv", 2)):
+        done = command("evaluate", "cases.csv", *flags_for(provider), "--out", path)
+        assert done.returncode == code
+    assert [(tmp_path / name).read_text() for name in ("out.csv", "cases.csv")] == [
+        "earlier",
+        before,
+    ]

@@ -115,3 +115,20 @@ def test_a_model_that_may_cost_money_needs_a_budget(simulate):
 def test_a_cap_is_a_positive_number(cap):
     with pytest.raises(InputError, match="above zero"):
         burnish.Budget(calls=cap)
+
+
+def test_a_call_that_timed_out_counts_against_the_tokens_too(simulate):
+    provider = simulate(faults={"latency": 0.2, "slow_rate": 0.5})
+    evaluation = evaluate_on(provider, 60, budget=Budget(tokens=600), timeout=1.5)
+    assert provider.counts["tokens"] <= evaluation.spent.tokens <= 600 + 40
+
+
+def test_a_dear_rewriter_cannot_eat_the_tests_share(simulate):
+    prices = {"target": (0.1, 0.4), "rewriter": (15, 75)}
+    result = optimize_on(simulate(), budget=Budget(cost=0.03, prices=prices))
+    assert result.spent.cost <= 0.03 and result.test.cases >= 20
+
+
+def test_a_cap_on_cost_alone_cannot_hold_a_free_model(simulate):
+    with pytest.raises(InputError, match="--max-calls"):
+        optimize_on(simulate(), budget=Budget(cost=1, prices={"*": (0, 0)}))

@@ -121,7 +121,9 @@ def test_a_thinking_model_is_given_room_to_answer(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     answer = act_out(server)
     server.script = lambda b: answer(b) if b["max_tokens"] > 4000 else Answer("<think>So", "length")
-    result = optimize_on(server, 80, model="openai:target", rewriter="openai:rewriter")
+    options = {"model": "openai:target", "rewriter": "openai:rewriter", "name": "job"}
+    result, again = optimize_on(server, 80, **options), optimize_on(server, 80, **options)
+    assert again.program.invoke("Hello") == "I see no ticket."
     assert result.test.baseline > 0.1
     assert result.bundle.models["target"]["parameters"]["extra_body"]["max_tokens"] > 500
 
@@ -150,3 +152,25 @@ def test_an_evaluator_that_always_fails_stops_the_run_early(simulate):
     with pytest.raises(RunError, match=r"could not be scored.*KeyError"):
         optimize_on(provider, evaluators=[broken])
     assert provider.counts["requests"] <= 20
+
+
+def test_one_filtered_case_does_not_stop_the_rest(server):
+    answer = act_out(server)
+    server.script = lambda b: error(400, "content_filter") if "1000" in text_of(b) else answer(b)
+    evaluation = evaluate_on(server, concurrency=1)
+    assert "content filter" in evaluation.cases[0].feedback
+    assert None not in scores(evaluation)[1:]
+
+
+def test_a_prompt_that_never_fits_stops_the_run(simulate):
+    with pytest.raises(RunError, match=r"no answer on any case.*too long"):
+        optimize_on(simulate(faults={"context_chars": 10}))
+
+
+def test_a_key_is_trimmed_and_an_impossible_one_is_named(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "test\n")
+    assert evaluate_on(server, model="openai:target").spent.calls == 20
+    monkeypatch.setenv("OPENAI_API_KEY", "tést")
+    with pytest.raises(burnish.InputError, match="OPENAI_API_KEY"):
+        evaluate_on(server, model="openai:target")

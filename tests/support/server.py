@@ -66,7 +66,7 @@ class Scripted:
         host.scripts[name] = self
         self.url = f"{host.url}/scripted/{name}/v1"
         self.script = lambda body: "ok"
-        self.requests = []
+        self.requests, self.keys = [], set()
         self.in_flight = self.most_in_flight = 0
 
     def model(self, name="target", **options):
@@ -75,6 +75,7 @@ class Scripted:
     async def handle(self, request):
         body = await request.json()
         self.requests.append(body)
+        self.keys.add(request.headers.get("Authorization"))
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
