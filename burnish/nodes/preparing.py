@@ -13,7 +13,7 @@ from burnish.nodes.state import State
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Refused, Unscored
 from burnish.runs.plan import affordable_test, fewest_rollouts, too_small
-from burnish.runs.roles import THINKING_TOKENS
+from burnish.runs.roles import THINKING_TOKENS, lent_to
 from burnish.runs.run import Run
 
 _DRAFT_EXAMPLES = 8
@@ -67,7 +67,7 @@ async def _discover(run: Run) -> Mapping[str, Prompt]:
         raise RunError(f"The program's prompts could not be found. {error}") from None
     runner.calls_per_case = program.calls_per_case
     for role in ("rewriter", "judge") if program.models else ():
-        runner.endpoints.roles.setdefault(role, program.models[0])
+        runner.endpoints.roles.setdefault(role, lent_to(role, program.models[0]))
     for warning in program.warnings:
         if warning not in told:
             run.note(warning)

@@ -158,7 +158,7 @@ def _split(experiment: Experiment, rollouts: float | None) -> Splits:
 def _warnings(experiment: Experiment) -> list[str]:
     warnings = [*audit(experiment.cases, experiment.task or "generation")]
     warnings += [*experiment.scorecard.warnings, *experiment.program.warnings]
-    if experiment.parent:
+    if experiment.parent and experiment.settings.train_ratio is not None:
         warnings.append(seen_before(experiment.parent))
     return warnings
 

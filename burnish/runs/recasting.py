@@ -26,10 +26,15 @@ class Recasting:
     rewriter_base_url: str | None = None
     live: BaseChatModel | None = None
 
-    def remade(self, stored: Spec) -> BaseChatModel:
+    def remade(self, spec: Spec, role: str) -> BaseChatModel:
+        stored = spec["models"][role]
         if self.live is not None and describe_model(self.live) == stored:
             return self.live
-        moved = self.model is None and "base_url" in stored
+        # Given with no new model, an address is where the run's own server has moved to.
+        first = next(
+            (each["base_url"] for each in spec["models"].values() if "base_url" in each), ""
+        )
+        moved = self.model is None and stored.get("base_url") == first
         return chat_model(stored, base_url=self.base_url if moved else None)
 
 
@@ -42,7 +47,7 @@ def recast(
         new = cast_roles(program, scorecard, settings, model=model, base_url=url)
     replaced = _replaced(spec, changes, scorecard) & new.models.keys()
     models = {
-        role: new.models[role] if role in replaced else changes.remade(stored)
+        role: new.models[role] if role in replaced else changes.remade(spec, role)
         for role, stored in spec["models"].items()
         if role != "rewriter" or changes.rewriter is None or "class" not in stored
     }
@@ -62,7 +67,7 @@ def _new_target(spec: Spec, changes: Recasting, settings: Settings) -> Any:
         return changes.model
     # By name, so that a reply cap which burnish chose is chosen again.
     own_cap = "target" in spec["capped"] or is_local(target)
-    return target["name"] if own_cap else changes.remade(target)
+    return target["name"] if own_cap else changes.remade(spec, "target")
 
 
 def _same_server(model: Any, target: Spec) -> str | None:

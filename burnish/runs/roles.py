@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
-from burnish.models import chat_model, describe_model
+from burnish.models import chat_model, describe_model, is_local
 from burnish.models.naming import self_served
 from burnish.programs.base import Program
 
@@ -19,6 +19,7 @@ _EMBEDDED_TOKENS = {"target": 256, "rewriter": 256, "judge": 128}
 _SERVED_TOKENS = {"target": 1024, "rewriter": 2048, "judge": 1024}
 _TEMPERATURES = {"target": 0.0, "judge": 0.0}
 THINKING_TOKENS = 8192
+_CAP_FIELDS = ("max_tokens", "num_predict", "max_output_tokens")
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,16 @@ def answering_model(name: str, base_url: str | None, reply_tokens: int | None) -
     return chat_model(name, base_url=base_url, max_tokens=reply_tokens or usual, temperature=0.0)
 
 
+def lent_to(role: str, model: Any) -> Any:
+    """A program's own model in another role, which its cap for short answers would cut off."""
+    if not isinstance(model, BaseChatModel):
+        return model
+    needed = (_EMBEDDED_TOKENS if is_local(model) else _SERVED_TOKENS)[role]
+    caps = [(getattr(model, "extra_body", None) or {}).get("max_tokens")]
+    caps += [getattr(model, field, None) for field in _CAP_FIELDS]
+    return _with_cap(model, needed) if any(cap and 0 < cap < needed for cap in caps) else model
+
+
 def with_rewriter(roles: Roles, rewriter: str | None, rewriter_base_url: str | None) -> Roles:
     """Unlike the target, the rewriter may change in mid-run, since no score depends on it."""
     if not rewriter and not rewriter_base_url:
@@ -123,7 +134,7 @@ def _with_cap(model: BaseChatModel, tokens: int) -> BaseChatModel:
     extra = getattr(model, "extra_body", None) or {}
     if "max_tokens" in extra:
         return model.model_copy(update={"extra_body": {**extra, "max_tokens": tokens}})
-    for field in ("max_tokens", "num_predict", "max_output_tokens"):
+    for field in _CAP_FIELDS:
         if field in type(model).model_fields:
             return model.model_copy(update={field: tokens})
     raise InputError(f"A {type(model).__name__} takes no reply_tokens; set its own cap instead.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from langchain_core.prompts import ChatPromptTemplate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
@@ -169,3 +170,12 @@ def test_inputs_are_sent_as_measured_whatever_their_order_or_company(server):
     assert sent == ["subject: S\nbody: B"] * 2
     with pytest.raises(InputError, match="'subject' is missing"):
         burnish.evaluate(result, [burnish.Case({"body": "B"}, "a")], Exact())
+
+
+def test_an_apps_model_is_not_held_to_its_short_replies_when_it_rewrites(server):
+    act_out(server)
+    template = ChatPromptTemplate([("system", START_PROMPT), ("user", "{text}")])
+    chain = template | server.model(max_tokens=5)
+    optimize_on(server, 120, prompt=chain, model=None, rewriter=None, strategy="reflect")
+    caps = {"<prompt>" in text_of(body): body["max_completion_tokens"] for body in server.requests}
+    assert caps == {False: 5, True: 2048}
