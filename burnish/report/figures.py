@@ -18,11 +18,11 @@ _REFERENCE_KINDS = ("dashed start", "dashed kept")
 
 def progress(story: Story) -> Chart | None:
     """Score against calls spent."""
-    leaders = _leaders(story)
-    if not leaders:
+    # A refunded call can leave the total below what it once was.
+    moments = [story.latest("round").get("calls", 0), *(each.calls for each in story.iterations)]
+    spent = max(story.spent.calls, *moments)
+    if not (leaders := _leaders(story, spent)):
         return None
-    spent = max(story.spent.calls, *(each.calls for each in story.iterations))
-    spent = max(spent, story.latest("round").get("calls", 0))
     chart = Chart("Calls spent", spent, story.metric)
     tried = [_point(each, each.calls, "validation") for each in lineage.listed(story)]
     chart.dots("tried", tried, "Candidates on validation", size=3)
@@ -37,11 +37,13 @@ def progress(story: Story) -> Chart | None:
     return chart
 
 
-def _leaders(story: Story) -> list[Point]:
+def _leaders(story: Story, spent: int) -> list[Point]:
     points = [_point(story.first, 0, "validation")] if story.first else []
     for each in story.events["round"]:
         tip = f"Round {each['number']}: {score(each['score'])} on {counted(each['cases'], 'case')}"
         points.append(Point(each["calls"], each["score"], tip))
+    if story.best and story.latest("winner"):
+        points.append(_point(story.best, spent, "validation"))
     return [point for point in points if point.y is not None]
 
 
@@ -55,32 +57,40 @@ def family_tree(story: Story) -> Chart | None:
     shown = lineage.listed(story)
     if len(shown) < 2:
         return None
-    heights, family = lineage.heights(story, shown), lineage.ancestors(story)
     generations = sorted({each.candidate.generation for each in shown})
-    chart = Chart("Generation", generations, None)
-    numbered = {each.number for each in lineage.main_line(story) if len(generations) <= 16}
+    chart, places = Chart("Generation", generations, None), _places(story, shown)
+    line = [places[each.number] for each in lineage.main_line(story) if each.number in places]
+    family, size = lineage.ancestors(story), 4 if len(shown) < 80 else 2.5
     edges, dots = defaultdict[bool, list[Point]](list), defaultdict[str, list[Point]](list)
-
-    def place(each: Iteration) -> Point:
-        tip = f"Iteration {each.number}: {each.candidate.operator}, {each.status}. {each.why}"
-        tag = f"#{each.number}" if each.number in numbered else ""
-        return Point(each.candidate.generation, heights[each.number], tip, tag)
-
     for each in shown:
-        dots["family" if each.number in family else each.status].append(place(each))
+        dots["family" if each.number in family else each.status].append(places[each.number])
         for parent in lineage.parents_of(story, each):
-            if parent.number in heights:
-                edges[each.number in family] += [place(parent), place(each), GAP]
-    chart.line("faint", edges[False])
-    chart.line("solid best", edges[True])
-    chart.dots("tried", dots["rejected"], "Rejected", size=3.5)
-    chart.dots("hollow start", dots["pending"], "Undecided", size=3.5)
-    chart.dots("kept", dots["accepted"], "Accepted")
-    chart.dots("best", dots["family"], f"{story.best_name} and ancestors", size=5)
-    chart.dots(
-        "halo best", [place(each)._replace(tag="") for each in shown if each is story.best], size=9
-    )
+            if parent.number in places:
+                edges[each.number in family] += [places[parent.number], places[each.number], GAP]
+    chart.line("faint", edges[False] if len(shown) < 80 else [])
+    chart.line("faint best", edges[True])
+    chart.line("solid best", line)
+    chart.dots("tried", dots["rejected"], "Rejected", size)
+    chart.dots("hollow start", dots["pending"], "Undecided", size)
+    chart.dots("kept", dots["accepted"], "Accepted", size)
+    chart.dots("best", dots["family"], f"{story.best_name} and ancestors", size + 1)
+    chart.dots("halo best", [line[-1]._replace(tag="")], size=size + 5)
     return chart
+
+
+def _places(story: Story, shown: Sequence[Iteration]) -> dict[int, Point]:
+    heights, line = lineage.heights(story, shown), lineage.main_line(story)
+    roomy = len({each.candidate.generation for each in shown}) <= 16
+    tags = {each.number: f"#{each.number}" for each in line if roomy}
+    return {
+        each.number: Point(
+            each.candidate.generation,
+            heights[each.number],
+            f"Iteration {each.number}: {each.candidate.operator}, {each.status}. {each.why}",
+            tags.get(each.number, ""),
+        )
+        for each in shown
+    }
 
 
 def fitness_by_generation(story: Story) -> Chart | None:
@@ -106,6 +116,10 @@ def last_population(story: Story) -> Chart | None:
         chart.level(kind, Point(1, each["score"]), f"{each['name'].capitalize()}, on test")
     found = [(story.by_id[each["id"]], n) for each, n in zip(members, places, strict=True)]
     train, test = ([_point(*each, split) for each in found] for split in ("train", "test"))
+    test = [
+        point._replace(tag=story.best_name.lower()) if each is story.best else point
+        for point, (each, _) in zip(test, found, strict=True)
+    ]
     chart.line("faint", [point for pair in zip(train, test, strict=True) for point in (*pair, GAP)])
     chart.dots("test", test, "Test", size=4.5)
     chart.dots("hollow best", train, "Train", size=6)

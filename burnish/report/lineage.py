@@ -36,7 +36,8 @@ def listed(story: Story) -> list[Iteration]:
     family = ancestors(story)
 
     def interest(each: Iteration) -> tuple[bool, bool, bool, int]:
-        return each is story.first, each.number in family, each.status == "accepted", each.number
+        end = each is story.first or each is story.best
+        return end, each.number in family, each.status == "accepted", each.number
 
     kept = sorted(story.iterations, key=interest)[-MOST_ITERATIONS:]
     return sorted(kept, key=lambda each: each.number)

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from functools import cache
+from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +12,6 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from burnish import __version__
 from burnish.core.case import inputs_text
 from burnish.report import cases, diffs, figures, formats, lineage, metrics, verdict
 from burnish.report.story import Story, spent_by
@@ -71,5 +71,5 @@ def _environment() -> Environment:
     environment.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
     modules = (cases, diffs, figures, lineage, metrics, verdict)
     environment.globals |= {each.__name__.rpartition(".")[2]: each for each in modules}
-    environment.globals |= {"asset": _asset, "version": __version__}
+    environment.globals |= {"asset": _asset, "version": version("burnish")}
     return environment

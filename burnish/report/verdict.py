@@ -88,6 +88,6 @@ def _unfinished(story: Story, name: str) -> Verdict:
     if status == "running":
         return Verdict("No verdict yet: the run is going.", standing)
     if status == "created":
-        return Verdict("The run has not started.", "Nothing is spent.", f"burnish resume {name}")
+        return Verdict("The run has not started.", "Nothing is spent.", f"burnish start {name}")
     kept = f"{standing} All that was paid for is stored."
     return Verdict("The run stopped before its verdict.", kept, f"burnish resume {name}")
