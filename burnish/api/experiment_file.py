@@ -18,6 +18,8 @@ Texts = Annotated[list[str] | None, Field(description='a list of texts, such as 
 Whole = Annotated[int | None, Field(description="a whole number, with no quotes")]
 Amount = Annotated[float | None, Field(description="a number, with no quotes")]
 Switch = Annotated[bool | None, Field(description="true or false, with no quotes")]
+Ratio = Annotated[float | Literal["none"] | None, Field(description='0.1 to 0.95, or "none"')]
+ByRole = Annotated[dict[str, str] | None, Field(description='texts by role: { actor = "..." }')]
 Prices = Annotated[
     dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] | None,
     Field(description='dollars per million tokens in and out, by model: { "*" = [0.4, 1.6] }'),
@@ -63,9 +65,7 @@ class SearchTable(_Table):
     strategy: Text = None
     seed: Whole = None
     rounds: Whole = None
-    train_ratio: float | Literal["none"] | None = Field(
-        default=None, description='0.1 to 0.95, or "none"'
-    )
+    train_ratio: Ratio = None
     demos: Whole = None
     reasoning: Switch = None
     max_length: Whole = None
@@ -92,9 +92,7 @@ class IndividualTable(_Table):
     synthesis_model: Text = None
     compare_with: Text = None
     answer_format: Text = None
-    prompts: dict[str, str] | None = Field(
-        default=None, description='texts by role: { actor = "..." }'
-    )
+    prompts: ByRole = None
 
 
 class ExperimentFile(_Table):

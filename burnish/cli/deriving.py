@@ -1,14 +1,12 @@
 """What `burnish duplicate` and `burnish continue` share."""
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
 from burnish.api.deriving import Changes, Derived
 from burnish.cli.assembly import budget_from, settings_in, strategy_of
-from burnish.cli.console import err, plain
+from burnish.cli.console import err, plain, stdout_to_stderr
 from burnish.cli.display import show_plan
 from burnish.cli.options import BudgetOptions, ModelOptions, RewriterOptions, StrategyOptions
 from burnish.cli.review import show_review
@@ -47,7 +45,7 @@ def derive(
     as_json: bool,
 ) -> None:
     with Store() as store:
-        with redirect_stdout(sys.stderr):
+        with stdout_to_stderr():
             new = way(store, Runs(store).get(source), changes)
         if dry_run:
             launch(new.experiment, new.plan, name, source, dry_run=True, as_json=as_json)

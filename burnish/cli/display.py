@@ -25,6 +25,7 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
     evaluators = ", ".join(evaluator.name for evaluator in experiment.scorecard.evaluators)
     caps = ", ".join(_amount(*cap) for cap in working_budget(experiment).caps.items())
     estimate = ", ".join(_amount(name, n) for name, n in plan.estimate.items() if n)
+    aside = f"about {plan.test_calls:,} calls are set aside for the final test"
     lines = {
         "Cases": f"{len(experiment.cases):,}: " + ", ".join(f"{n:,} {s}" for s, n in sizes.items()),
         "Columns": "inputs" in data
@@ -32,7 +33,7 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
         "Task": f"{experiment.task or 'not inferred'}, scored by {evaluators}",
         "Models": _models(experiment),
         "Search": f"{experiment.strategy.name}, seed {experiment.settings.seed}",
-        "Budget": f"{caps}; about {plan.test_calls:,} calls are set aside for the final test",
+        "Budget": caps + (f"; {aside}" if plan.test_calls else ""),
         "Estimate": estimate and f"about {estimate}, if the whole budget is used",
     }
     for heading, text in lines.items():
@@ -54,8 +55,11 @@ def _amount(name: str, amount: float) -> str:
 
 def _models(experiment: Experiment) -> str:
     described = {role: describe_model(model) for role, model in experiment.roles.models.items()}
-    if not experiment.scorecard.calls_per_case:
+    judges = [each for each in experiment.scorecard.evaluators if each.calls_per_case]
+    own = {f"judge '{each.name}'": each.model for each in judges if each.model is not None}
+    if len(own) == len(judges):
         described.pop("judge", None)
+    described |= {role: describe_model(model) for role, model in own.items()}
     parts = [] if "target" in described else ["the app's own"]
     for role, model in described.items():
         same = role != "target" and model["name"] == described.get("target", {}).get("name")

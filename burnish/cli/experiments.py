@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -119,46 +120,40 @@ def start(
     take_up(_found(name).name, calls, writing, budget, as_json)
 
 
-@grouped
-def duplicate(
-    source: RunName,
-    models: ModelOptions,
-    writing: RewriterOptions,
-    budget: BudgetOptions,
-    search: StrategyOptions,
-    program: ReasoningOption,
-    name: Name = None,
-    start: Start = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Store a new experiment from a run's first prompt, with its cases and evaluators."""
-    from burnish.api.deriving import duplicated
-    from burnish.cli.deriving import changes_from, derive
+def _deriving(summary: str, *, from_best: bool) -> Callable[..., None]:
+    """Duplicate and continue take the same flags."""
 
-    changes = changes_from(_found(source), models, writing, budget, search, program)
-    derive(duplicated, source, changes, name, start=start, dry_run=dry_run, as_json=as_json)
+    def command(
+        source: RunName,
+        models: ModelOptions,
+        writing: RewriterOptions,
+        budget: BudgetOptions,
+        search: StrategyOptions,
+        program: ReasoningOption,
+        name: Name = None,
+        start: Start = from_best,
+        dry_run: DryRun = False,
+        as_json: AsJson = False,
+    ) -> None:
+        from burnish.api.deriving import continued, duplicated
+        from burnish.cli.deriving import changes_from, derive
+
+        way = continued if from_best else duplicated
+        changes = changes_from(_found(source), models, writing, budget, search, program)
+        derive(way, source, changes, name, start=start, dry_run=dry_run, as_json=as_json)
+
+    command.__doc__ = summary
+    return grouped(command)
 
 
-@grouped
-def continue_(
-    source: RunName,
-    models: ModelOptions,
-    writing: RewriterOptions,
-    budget: BudgetOptions,
-    search: StrategyOptions,
-    program: ReasoningOption,
-    name: Name = None,
-    start: Start = True,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Search on from a run's best prompt, as a new run on the same split with its own budget."""
-    from burnish.api.deriving import continued
-    from burnish.cli.deriving import changes_from, derive
-
-    changes = changes_from(_found(source), models, writing, budget, search, program)
-    derive(continued, source, changes, name, start=start, dry_run=dry_run, as_json=as_json)
+duplicate = _deriving(
+    "Store a new experiment from a run's first prompt, with its cases and evaluators.",
+    from_best=False,
+)
+continue_ = _deriving(
+    "Search on from a run's best prompt, as a new run on the same split with its own budget.",
+    from_best=True,
+)
 
 
 def delete(name: RunName, force: Force = False) -> None:

@@ -1,12 +1,11 @@
 """`burnish optimize` and `burnish resume`."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
 
+from burnish.cli.console import stdout_to_stderr
 from burnish.cli.groups import grouped
 from burnish.cli.options import (
     AsJson,
@@ -78,7 +77,7 @@ def take_up(
         if record.result is not None:
             show_result(result_of(record), as_json=as_json)
             return
-        with redirect_stdout(sys.stderr):
+        with stdout_to_stderr():
             stored = reopen(store, record, base_url=calls.base_url)
         experiment = replace(
             stored,

@@ -30,7 +30,9 @@ MaxCalls = Annotated[int | None, _budget("--max-calls", "N", "Never passed.")]
 Task = Annotated[
     str | None, _scoring("--task", "TASK", "classification, generation, extraction or number.")
 ]
-Schema = Annotated[Path | None, _scoring("--schema", "FILE", "Extraction's JSON Schema.")]
+Schema = Annotated[
+    Path | None, _scoring("--schema", "FILE", "A JSON Schema, or a Pydantic MODULE:NAME.")
+]
 PromptText = Annotated[
     str | None, _program("--prompt", "TEXT", "The prompt, or @FILE. It may use {column}.")
 ]

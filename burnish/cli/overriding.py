@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from burnish.api.experiment_file import ExperimentFile, place
+from burnish.api.experiment_file import TABLES, ExperimentFile, place
 from burnish.cli.assembly import EVOLUTION, EVOLVING, experiment_from
 from burnish.cli.reading import is_file
-from burnish.core.paths import look_for_modules_in, user_path
+from burnish.core.paths import is_python_name, look_for_modules_in, user_path
 from burnish.errors import InputError
 from burnish.evals.base import Evaluator
 from burnish.evals.specs import from_spec
@@ -17,7 +17,6 @@ from burnish.prompts.files import text_or_file
 from burnish.runs.experiment import Experiment
 from burnish.runs.roles import answering_model
 
-_TABLES = ("data", "models", "budget", "search", "app", "individual")
 _WITHOUT_A_FLAG = {
     "app": {"recursion_limit", "timeout"},
     "individual": {"answer_format", "prompts"},
@@ -55,11 +54,10 @@ def in_terms_of_the_file(error: InputError, path: Path) -> InputError:
 def _place_of(flag: str) -> str | None:
     name = flag[2:].replace("-", "_")
     keys = {_KEYS_OF_FLAGS.get(name, name), name.removeprefix("max_")}
-    blank = ExperimentFile.model_validate({"app": {"target": ""}, "individual": {}})
-    if name in _TABLES:
+    if name in TABLES:
         return f"{flag} is the table [{name}]"
-    for table in ("", *_TABLES):
-        for key in keys & type(getattr(blank, table, blank)).model_fields.keys():
+    for table, kind in TABLES.items():
+        for key in keys & kind.model_fields.keys():
             return f"{flag} is {place(table, key)}"
     return None
 
@@ -116,7 +114,7 @@ def _evaluator(
 ) -> Evaluator:
     spec = dict(table)
     try:
-        if isinstance(spec.get("schema"), str):
+        if isinstance(spec.get("schema"), str) and not is_python_name(spec["schema"]):
             spec["schema"] = _beside(folder, spec["schema"])
         if schema and spec.get("kind") == "structured":
             spec["schema"] = str(schema)

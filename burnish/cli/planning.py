@@ -1,13 +1,12 @@
 """From DATA and flags, or from an experiment file, to an experiment and its plan."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from burnish.api.experiment_file import read_experiment_file
 from burnish.cli.assembly import experiment_from
+from burnish.cli.console import stdout_to_stderr
 from burnish.cli.overriding import experiment_in, in_terms_of_the_file
 from burnish.cli.reading import is_file, stem_of
 from burnish.core.paths import user_path
@@ -27,8 +26,7 @@ class Planned(NamedTuple):
 
 def planned(data: str, groups: Sequence[Any], name: str | None) -> Planned:
     """`groups` are the flags, in the order that `experiment_from` takes them."""
-    # Whatever a user's module prints on import must not end up in the JSON.
-    with redirect_stdout(sys.stderr):
+    with stdout_to_stderr():
         if not (is_file(data) and data.lower().endswith(".toml")):
             return _with_plan(experiment_from(data, *groups), name, stem_of(data))
         path = user_path(data)

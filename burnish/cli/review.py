@@ -3,12 +3,12 @@
 import shlex
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr
 from dataclasses import replace
 from typing import Any
 
 from burnish.api.lifecycle import reopen
-from burnish.cli.console import out, plain, print_json
+from burnish.cli.console import out, plain, print_json, stdout_to_stderr
 from burnish.cli.display import show_plan
 from burnish.cli.iterations import show_prompts
 from burnish.core import as_text
@@ -25,7 +25,7 @@ _CHARACTERS_SHOWN = 200
 
 
 def review_stored(store: Store, record: RunRecord, *, as_json: bool) -> None:
-    with redirect_stdout(sys.stderr):
+    with stdout_to_stderr():
         experiment = reopen(store, record)
         plan = make_plan(experiment, Runs(store).cases(record))
     plan = replace(plan, warnings=experiment.data.get("warnings", plan.warnings))

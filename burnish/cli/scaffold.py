@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 
 from burnish.cli.options import DataOptions
 from burnish.cli.reading import cases_in, is_file, stem_of, table_at
-from burnish.core.paths import user_path
+from burnish.core.paths import is_python_name, user_path
 from burnish.data import Cases, infer_task
 from burnish.data.phrases import count, quoted
 from burnish.errors import InputError
@@ -48,7 +48,7 @@ def scaffold(
         source=_relative(data, path) if is_file(data) else data,
         reading=_reading(reading),
         kind=kind if cases.expected_column else "judge",
-        schema=schema and _relative(schema, path),
+        schema=schema and (str(schema) if is_python_name(schema) else _relative(schema, path)),
         **_about(cases),
         **filled_in,
     )

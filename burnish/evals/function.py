@@ -3,7 +3,6 @@
 import asyncio
 import dis
 import inspect
-import pkgutil
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from burnish.core import Ask, Rollout, Score, digest
-from burnish.core.paths import look_for_modules_in
+from burnish.core.paths import imported
 from burnish.errors import InputError
 from burnish.evals.base import Evaluator, checked_scale, one_of, quoted, references
 
@@ -132,16 +131,7 @@ def _imported(place: str) -> Any:
             f"The evaluator '{place}' cannot be imported by name. Run this from Python and pass "
             "the function again, or define it at the top level of a module."
         )
-    look_for_modules_in()
-    try:
-        return pkgutil.resolve_name(place)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"The evaluator '{place}' cannot be imported ({error}). Write it as module:function, "
-            "and run burnish in the folder that holds the module."
-        ) from error
-    except Exception as error:
-        raise InputError(f"Importing '{place}' failed: {type(error).__name__}: {error}") from error
+    return imported(place, "evaluator")
 
 
 def _definition(function: Any) -> Any:

@@ -29,7 +29,7 @@ class _Judge(Evaluator):
         if not isinstance(self.rubric, str) or not self.rubric.strip():
             raise InputError(
                 f"The evaluator '{self.name}' needs a rubric: a question, or a description of a "
-                'good answer, such as "Is the answer correct and polite?"'
+                'good answer, such as "Is the answer correct and polite?" (--judge gives one).'
             )
 
     @property
@@ -118,6 +118,7 @@ class ReferenceJudge(_Judge):
     """A model scores the answer and the expected output apart. Matching it earns full marks."""
 
     kind = "reference_judge"
+    rubric: str = "Is the answer correct, complete and clear?"
 
     def prepare(self, cases: Sequence[Case]) -> Self:
         require_expected(self.name, cases)

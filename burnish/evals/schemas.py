@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from burnish.core import to_json
+from burnish.core.paths import imported, is_python_name, user_path
 from burnish.errors import InputError
 from burnish.evals.json_values import json_type
 
@@ -18,11 +19,13 @@ _LONGEST_CHAIN = 50
 
 
 def load_schema(source: Any) -> Schema:
-    """A checked schema from a dict, a JSON file or a Pydantic model."""
+    """A checked schema from a dict, a JSON file, or a Pydantic model or its `module:name`."""
     from jsonschema import Draft202012Validator, SchemaError, validators
 
+    if isinstance(source, str | PathLike) and is_python_name(source):
+        source = imported(str(source), "schema")
     if isinstance(source, str | PathLike):
-        source = _read(Path(source))
+        source = _read(user_path(source))
     elif hasattr(source, "model_json_schema"):
         source = source.model_json_schema()
     if not isinstance(source, Mapping):

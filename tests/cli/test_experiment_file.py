@@ -117,10 +117,18 @@ def test_a_judge_has_its_own_model_scale_and_weight_on_the_runs_server(lab):
     lab.write("rubric.txt", "Is it polite?")
     never = 'kind = "contains"\ntext = "zzz"'
     lab.experiment(f"[[evaluators]]\n{judge}\nweight = 3\n[[evaluators]]\n{never}", calls=90)
-    lab.ok("create", "e.toml")
+    assert "judge 'judge' openai:judge" in lab.ok("create", "e.toml")
     assert lab.json("start", "cases")["test"]["best"] == pytest.approx(0.375)
     judged = [text_of(body) for body in lab.server.requests if body["model"] == "judge"]
     assert judged and all("Is it polite?" in text for text in judged)
+
+
+def test_a_schema_may_be_a_pydantic_model_beside_the_file(lab):
+    module = lab.module("import pydantic\nclass Room(pydantic.BaseModel):\n    floor: int", "sub")
+    lab.write("sub/cases.csv", "text,room\n" + "".join(f't{n},{{"floor": 1}}\n' for n in range(60)))
+    scoring = f'[[evaluators]]\nkind = "structured"\nschema = "{module}:Room"'
+    stored = lab.json("create", lab.experiment(scoring, name="sub/e.toml"))
+    assert stored["evaluators"][0]["schema"]["title"] == "Room"
 
 
 def test_the_judge_flag_gives_a_rubric(lab):

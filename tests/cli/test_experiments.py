@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 import burnish
@@ -116,13 +118,14 @@ def test_python_continues_from_a_result_whose_parts_only_python_can_make(lab, mo
         burnish.optimize(first)
     with pytest.raises(burnish.InputError, match="not the cases"):
         burnish.optimize(first, lab.server.world.cases(50), scoring)
-    second = burnish.optimize(first, None, scoring, name="more", budget=burnish.Budget(calls=70))
+    again = partial(burnish.optimize, first, None, scoring, rewriter=lab.server.model("rewriter"))
+    second = again(name="more", budget=burnish.Budget(calls=70))
     assert second.iterations[0]["prompts"] == first.to_dict()["prompts"]
     assert 0 < second.spent.calls <= 70
     sent = len(lab.server.requests)
-    assert burnish.optimize(first, None, scoring, name="more").to_dict() == second.to_dict()
+    assert again(name="more").to_dict() == second.to_dict()
     with pytest.raises(burnish.InputError, match="exists already"):
-        burnish.optimize(first, None, scoring, name=first.name)
+        again(name=first.name)
     assert len(lab.server.requests) == sent
 
 

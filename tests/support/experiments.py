@@ -17,7 +17,7 @@ class Lab:
 
     def __init__(self, server, command, folder):
         self.server, self.command, self.folder = server, command, folder
-        self.script = act_out(server, World(topics=6))
+        self.script = act_out(server, World(topics=4, known=0.1, insight=1, muddling=0))
         rows = [f"{row['text']},{row['queue']}\n" for row in server.world.cases(80)]
         self.write("cases.csv", "text,queue\n" + "".join(rows))
         self.flags = [*flags_for(server), "--rewriter", "openai:rewriter", "--max-calls", 80]
