@@ -1,12 +1,12 @@
 """Demos from an app's failures, which a small model has far more of than successes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from burnish.core import Case, Demo, Rollout, as_text
+from burnish.core import Case, Demo, Prompt, Rollout, as_text
 
 Demos = Mapping[str, Demo]
-_LONGEST_CHOICE = 3  # Words. A longer reply is about its own case, and fits no other.
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,17 @@ class Success:
 
     case: Case
     demos: Demos
+
+    def made_choices(self, prompts: Mapping[str, Prompt]) -> bool:
+        """Whether each reply is the answer, or an option that its prompt names.
+
+        Any other reply is about its own case, or was nonsense that the app happened to survive.
+        """
+        answer = _words(as_text(self.case.expected))
+        return all(
+            (said := _words(demo.output)) == answer or said in _words(prompts[name].text)
+            for name, demo in self.demos.items()
+        )
 
     def lent_to(self, case: Case) -> Demos:
         """The same choices for another case of its class, if each was made on the input alone."""
@@ -25,7 +36,7 @@ class Success:
         lent = {}
         for name, demo in self.demos.items():
             given = {key: theirs.get(as_text(value)) for key, value in demo.inputs.items()}
-            if None in given.values() or len(demo.output.split()) > _LONGEST_CHOICE:
+            if None in given.values():
                 return {}
             lent[name] = Demo(given, demo.output)
         return lent
@@ -45,3 +56,8 @@ def corrected(rollout: Rollout, answer: str, alike: Success | None) -> Demos:
     passed_on = last.reply.text.strip().casefold() == rollout.text.strip().casefold()
     usable = passed_on and last.prompts and last.inputs
     return {last.prompts[0]: Demo(last.inputs, answer)} if usable else {}
+
+
+def _words(text: str) -> str:
+    words = re.findall(r"\w+", text.casefold())
+    return f" {' '.join(words)} "

@@ -78,7 +78,8 @@ class Pool:
         kinds = {each.kind for each in self.search.scorecard.evaluators}
         if self.search.program.kind != "app" or not kinds & _WANT_THE_EXPECTED:
             return []
-        alike = {each.label: Success(each.case, each.demos) for each in successes if each.label}
+        lenders = ((each.label, Success(each.case, each.demos)) for each in successes if each.label)
+        alike = {label: each for label, each in lenders if each.made_choices(self._prompts)}
         examples = []
         for rollout in failures:
             case = rollout.case

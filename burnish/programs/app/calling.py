@@ -29,9 +29,13 @@ class Stopped(BaseException):
 
 
 class Calling:
-    """`blocked` is set when the app holds up the run's loop while it waits for a model."""
+    """`blocked` is set when the app holds up the run's loop while it waits for a model.
 
-    def __init__(self, trace: Trace, most_calls: int, seconds: float) -> None:
+    An app that runs `apart` has another loop, and can block only that.
+    """
+
+    def __init__(self, trace: Trace, most_calls: int, seconds: float, *, apart: bool) -> None:
+        self._apart = apart
         self.trace, self.blocked, self.over = trace, False, False
         self.fell_back: list[tuple[BaseChatModel, BurnishError]] = []
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
@@ -84,7 +88,7 @@ class Calling:
         future = asyncio.run_coroutine_threadsafe(self._ask(model, request, sending), self._loop)
         stuck = 0
         while not concurrent.futures.wait([future], _LOOK_EVERY).done:
-            stuck = stuck + 1 if waits_for_threads(self._thread) else 0
+            stuck = stuck + 1 if not self._apart and waits_for_threads(self._thread) else 0
             self.blocked |= stuck > 2
             if self.blocked or future.cancelled() or self._loop.is_closed():
                 future.cancel()

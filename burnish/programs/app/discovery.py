@@ -13,6 +13,7 @@ from burnish.programs.app.loading import Node
 from burnish.programs.app.observing import Observation, Watcher
 from burnish.programs.base import Probe
 from burnish.rollouts.faults import BudgetExhausted, Unscored
+from burnish.rollouts.meter import Meter
 from burnish.rollouts.trace import Trace
 
 _BATCH = 4
@@ -24,14 +25,14 @@ _FEW_VALUES = 24
 
 @dataclass
 class Survey:
-    """`share` is how much of the budget's calls it may take to look for more nodes."""
+    """`share` is how much of the budget it may take to look for more nodes."""
 
     invoker: Invoker
     nodes: Sequence[Node]
     probe: Probe
     share: float = 0.12
     watchers: list[Watcher] = field(default_factory=list)
-    _calls_allowed: float = float("inf")
+    _spent: list[float] = field(default_factory=list)
 
     @property
     def observations(self) -> list[Observation]:
@@ -55,8 +56,9 @@ class Survey:
             reached = Counter(n for w in self.watchers for n in {o.node for o in w.observations})
             thin = min(reached.values(), default=0) < _CASES_PER_NODE or set(reached) != before
             curious = thin or self.unreached or len(self.watchers) < kinds
-            next_cost = len(self.observations) * (1 + _BATCH / len(self.watchers))
-            if not curious or next_cost > self._calls_allowed or self._hopeless():
+            spent = max(self._spent, default=0) - min(self._spent, default=0)
+            too_dear = spent * (1 + _BATCH / len(self.watchers)) > self.share
+            if not curious or too_dear or self._hopeless():
                 break
         self.check_for_calls()
 
@@ -76,13 +78,18 @@ class Survey:
         watcher = Watcher(case)
 
         async def work(trace: Trace) -> None:
-            ledger = getattr(trace.gate, "ledger", None)
-            if ledger and ledger.budget.calls:
-                self._calls_allowed = self.share * ledger.budget.calls
-            await self.invoker.invoke(Binder((), {}), trace, watcher)
+            self._note_spending(trace)
+            try:
+                await self.invoker.invoke(Binder((), {}), trace, watcher)
+            finally:
+                self._note_spending(trace)
 
         watcher.error = (await self.probe(work, case)).error or ""
         return watcher
+
+    def _note_spending(self, trace: Trace) -> None:
+        if isinstance(trace.gate, Meter):
+            self._spent.append(trace.gate.ledger.fraction)
 
     def check_for_calls(self) -> None:
         if not self.watchers:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from burnish.core import Prompt
+from burnish.core import Prompt, as_text
 from burnish.core.prompt import fill
 from burnish.programs.app.binding import Binder
 from burnish.programs.app.requests import Request, Slot
@@ -29,8 +29,11 @@ class Handed:
 
     @classmethod
     def read(cls, prompt: Prompt, values: Mapping[str, Any], with_demos: bool) -> Self:
-        text = fill(prompt.text, {name: values.get(name) for name in prompt.variables})
-        return cls(prompt, "prompt", [text.strip()], dict(values) if with_demos else {})
+        used = {name: values.get(name) for name in prompt.variables}
+        # A node may pass its whole state, of which a demo keeps only what was sent.
+        sent = (used if prompt.role == "user" else values) if with_demos else {}
+        inputs = {name: as_text(value) for name, value in sent.items()}
+        return cls(prompt, "prompt", [fill(prompt.text, used).strip()], inputs)
 
     @classmethod
     def field(cls, name: str, text: str) -> Self:

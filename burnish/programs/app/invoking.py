@@ -63,16 +63,16 @@ class Invoker:
         follow_raw_threads()
         apart = self._blocks
         seconds = self._seconds or getattr(trace.gate, "timeout", None) or _SECONDS
-        calling = Calling(trace, _CALLS_PER_STEP * self._steps, seconds)
+        calling = Calling(trace, _CALLS_PER_STEP * self._steps, seconds, apart=apart)
         try:
             with room_for_sync_nodes():
                 async with calling.running():
                     work = self._work(binder, calling, onlooker)
                     result = await (on_a_loop_of_its_own(work) if apart else work)
         except Exception:
-            if apart or not calling.blocked:
+            if not calling.blocked:
                 raise
-        if calling.blocked and not apart:
+        if calling.blocked:
             # An async node made a sync call, which the loop that it holds up would have to send.
             self._blocks = True
             trace.restart()
@@ -88,7 +88,9 @@ class Invoker:
         context = self.fields.with_values(self._context, self.interface.context(case))
         context = self.fields.made(self.fields.bound(context, binder))
         values = self.fields.values(context)
-        marked = [Handed.field(n, values[n]) for n in self.fields.marked if values.get(n)]
+        marked = [
+            Handed.field(n, values[n]) for n in self.fields.marked if isinstance(values.get(n), str)
+        ]
         config = RunnableConfig(recursion_limit=self._steps, configurable={"thread_id": thread})
         seen: Callable[[Sighting], None] | None = None
         if onlooker:

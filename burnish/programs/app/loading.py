@@ -1,7 +1,6 @@
 """Finding an app by name, and looking over its graph."""
 
 import inspect
-import sys
 import traceback
 from collections.abc import Iterator
 from importlib import import_module
@@ -13,6 +12,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from burnish.core.paths import look_for_modules_in, user_path
 from burnish.errors import InputError
 from burnish.models.secrets import redact
 from burnish.programs.app.sites import listed
@@ -37,12 +37,11 @@ def load(target: str) -> Chain:
 def _imported(where: str) -> Any:
     folder, name = Path.cwd(), where
     if where.endswith(".py"):
-        file = Path(where).resolve()
+        file = user_path(where).resolve()
         inside = file.is_relative_to(folder) and (file.parent / "__init__.py").exists()
         folder = folder if inside else file.parent
         name = ".".join(file.relative_to(folder).with_suffix("").parts)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    look_for_modules_in(folder)
     try:
         return import_module(name)
     except (Exception, SystemExit) as error:

@@ -100,8 +100,9 @@ async def on_a_loop_of_its_own(work: Coroutine[Any, Any, T]) -> T:
 
 
 def waits_for_threads(thread: int) -> bool:
-    frame = sys._current_frames().get(thread)
-    return frame is not None and frame.f_code.co_filename == threading.__file__
+    if (frame := sys._current_frames().get(thread)) is None:
+        return False
+    return frame.f_code.co_filename == threading.__file__ and frame.f_code.co_name != "run"
 
 
 def follow_raw_threads() -> None:

@@ -170,10 +170,9 @@ async def test_a_node_that_hangs_times_out_and_a_slow_model_does_not(server):
 
     server.script, release = slowly, threading.Event()
     hanging = ("wait", lambda state: {"answer": release.wait(60)})
-    async with bench(line(hanging), timeout=1) as stuck:
-        async with bench(line(asking(server.model())), timeout=1) as slow:
-            case = questions(1)[0]
-            hung, answered = await asyncio.gather(stuck.run(case), slow.run(case))
+    case, patient = questions(1)[0], line(asking(server.model()))
+    async with bench(line(hanging), timeout=1) as stuck, bench(patient, timeout=1) as slow:
+        hung, answered = await asyncio.gather(stuck.run(case), slow.run(case))
     release.set()
     assert "ran for 1 s" in hung.error
     assert answered.output == "ok"
