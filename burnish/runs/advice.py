@@ -52,8 +52,8 @@ def _bad_replies(run: Run, winner: Candidate) -> Iterator[str]:
         cut = sum(any(call.reply.cut_off for call in each.calls) for each in rollouts)
         if cut > len(rollouts) / 10:
             yield (
-                f"The {name}'s reply was cut off on {cut} of {len(rollouts)} cases. "
-                "If the answer comes late in the reply, raise --reply-tokens."
+                f"The {name}'s reply was cut off on {cut} of {len(rollouts)} cases. If its answers "
+                "come late in the reply, that understates its score; --reply-tokens gives room."
             )
         errors = Counter(each.error for each in rollouts if each.error)
         if errors.total() > len(rollouts) / 10:
