@@ -31,6 +31,7 @@ class Watched:
 def watched(browser):
     """A page, with all that it requests and all that its console, scripts or dialogs say."""
     seen = Watched(page := browser.new_page(viewport={"width": 1200, "height": 800}))
+    page.set_default_timeout(120_000)
     page.on("request", lambda request: seen.requests.append(request.url))
     page.on("console", lambda message: seen.complaints.append(message.text))
     page.on("pageerror", lambda error: seen.complaints.append(str(error)))

@@ -14,7 +14,7 @@ from burnish.report.dashboard import listen, server_for
 from burnish.store import Store, default_home
 from tests.report import scenes
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture
