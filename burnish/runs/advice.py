@@ -46,6 +46,7 @@ def _faults(run: Run) -> Iterator[str]:
 
 
 def _bad_replies(run: Run, winner: Candidate) -> Iterator[str]:
+    cap = "--reply-tokens" if run.experiment.program.needs_model else "a higher max_tokens"
     both = {"starting prompt": run.search.baseline, "winner": winner}
     for name, candidate in list(both.items())[: 1 + (winner.id != run.search.baseline.id)]:
         rollouts = [outcome.rollout for outcome in run.history.outcomes(candidate).values()]
@@ -53,7 +54,7 @@ def _bad_replies(run: Run, winner: Candidate) -> Iterator[str]:
         if cut > len(rollouts) / 10:
             yield (
                 f"The {name}'s reply was cut off on {cut} of {len(rollouts)} cases. If its answers "
-                "come late in the reply, that understates its score; --reply-tokens gives room."
+                "come late in the reply, that understates its score; {cap} gives room."
             )
         errors = Counter(each.error for each in rollouts if each.error)
         if errors.total() > len(rollouts) / 10:
