@@ -16,7 +16,7 @@ _LARGEST_ROUND = 240
 _SMALLEST_ROUND = 12
 _TRIAL = 24
 _TRIAL_SHARE = 0.05
-_HOPE = 0.01  # The gain that an operator is credited with over its fruitless calls.
+_HOPE = 0.01  # The gain hoped of a first trial. It is shared out over the turns that follow.
 _MORE_THAN_LUCK = 0.015
 _FADE = 0.5
 _REMEMBERED = 4 * PATIENCE
@@ -64,7 +64,7 @@ class Record:
             sum(value * _FADE**age for age, value in enumerate(column))
             for column in zip(*self.turns, strict=True)
         )
-        return float(gains / costs + _HOPE / self.cost)
+        return float(gains / costs + _HOPE / (_TRIAL * len(self.turns)))
 
 
 def record(search: Search, name: str) -> Record:
@@ -83,7 +83,7 @@ def record(search: Search, name: str) -> Record:
 
 
 def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, int] | None:
-    """The operator with the most promise and its rollouts: a trial's worth until it has gained."""
+    """The operator with the most promise and its rollouts. Until it gains, each trial doubles."""
     full = Turn(search, _round_size(search))
     records = {operator.name: record(search, operator.name) for operator in operators}
     usable = [operator for operator in operators if operator.usable(full)]
@@ -94,7 +94,7 @@ def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, 
     best = max(usable, key=lambda each: (each.urgent(full), records[each.name].promise))
     proven = records[best.name].gained or best.urgent(full)
     on_trial = len(usable) > 1 and not proven and not _hurried(search)
-    trial = _TRIAL * (1 + len(records[best.name].turns) * full.rollouts // _LARGEST_ROUND)
+    trial = _TRIAL * 2 ** len(records[best.name].turns)
     return best, min(full.rollouts, trial) if on_trial else full.rollouts
 
 

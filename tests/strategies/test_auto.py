@@ -180,6 +180,13 @@ def test_a_useless_rewriter_costs_little_where_demos_work(server):
     assert 1 <= len(rewrites(server)) <= 4
 
 
+def test_a_rewriter_that_starts_badly_is_not_crowded_out_by_cheap_trials_of_demos(shop, server):
+    def slow_starter(body):
+        return adding_rules(body) if len(rewrites(server)) > 8 else current(body)
+
+    assert shop(slow_starter, calls=700, strategy="auto").verdict == "improved"
+
+
 def test_useless_demos_cost_little_where_rewrites_work(server):
     act_out(server, World(seed=41, noise=0))
     result = optimize_on(server, 500, rows=200)
