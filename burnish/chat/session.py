@@ -8,20 +8,22 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 
-from burnish.core import Message, Reply
-from burnish.errors import RunError
+from burnish.core import Ask, Message, Reply
+from burnish.errors import BurnishError, RunError
 from burnish.graphs.episode import EpisodeGraph, build_episode
 from burnish.lessons.blocking import as_reply
 from burnish.lessons.memory import Memory
 from burnish.models.secrets import public_url
 from burnish.nodes.episode import Cast, Steps
 from burnish.prompts.reading import without_thinking
+from burnish.rollouts.faults import Fault, brief, classify
 
 _OPEN = "conversation"
 
@@ -30,14 +32,19 @@ _OPEN = "conversation"
 def open_memory(home: Path, name: str) -> Iterator[Memory]:
     path = home / "chat.db"
     try:
-        home.mkdir(parents=True, exist_ok=True)
+        if not home.is_dir():
+            home.mkdir(parents=True, exist_ok=True)
+            (home / ".gitignore").write_text("*\n")
     except OSError as error:
         raise RunError(f"Cannot make {home}: {error.strerror}. Set BURNISH_HOME.") from None
     try:
         connection = sqlite3.connect(path, 30, check_same_thread=False, isolation_level=None)
         with closing(connection):
             connection.execute("PRAGMA secure_delete = ON")
-            yield Memory(SqliteStore(connection), "terminal", assistant=name)
+            store = SqliteStore(connection)
+            with FileLock(home / "migration.lock"):  # Two first starts would both add the tables.
+                store.setup()
+            yield Memory(store, "terminal", assistant=name)
     except sqlite3.Error as error:
         raise RunError(
             f"Cannot use {path}: {error}. Check the file, or set BURNISH_HOME."
@@ -68,25 +75,53 @@ class Settings:
         memory.set_note("settings", asdict(public))
 
 
-@dataclass(frozen=True)
+def faulting(ask: Ask) -> Ask:
+    """Nothing but the model runs in an `Ask`, so an unknown error is an unreadable answer."""
+
+    async def asking(messages: Sequence[Message], *, model: Any = None, salt: str = "") -> Reply:
+        try:
+            return await ask(messages, model=model, salt=salt)
+        except BurnishError:
+            raise
+        except Exception as error:
+            raise classify(error) or Fault("dropped", brief(error)) from error
+
+    return asking
+
+
+@dataclass
 class Streaming:
     """An `Ask` that shows the reply as it comes, less its thinking."""
 
     model: BaseChatModel
     show: Callable[[str], None]
+    streams: bool = True
 
     async def __call__(
         self, messages: Sequence[Message], *, model: Any = None, salt: str = ""
     ) -> Reply:
         whole: BaseMessage = AIMessageChunk(content="")
         shown = ""
-        for chunk in self.model.stream([dict(message) for message in messages]):
+        for chunk in self._chunks([dict(message) for message in messages]):
             whole += chunk  # type: ignore[assignment]
             # What may be the start of a <think> tag waits for the next chunk.
             visible = re.sub(r"<[a-z]{0,8}$", "", without_thinking(whole.text)).strip()
             shown = self._extend(shown, visible)
         self._extend(shown, as_reply(whole).text)
         return as_reply(whole)
+
+    def _chunks(self, messages: list[dict[str, Any]]) -> Iterator[BaseMessage]:
+        if self.streams:
+            try:
+                yield from self.model.stream(messages)
+                return
+            except ValueError as error:
+                # All that LangChain says of a server that answers a stream with plain JSON.
+                if "No generation chunks" not in str(error):
+                    raise
+        whole = self.model.invoke(messages)
+        self.streams = False
+        yield AIMessageChunk(whole.content, response_metadata=whole.response_metadata)
 
     def _extend(self, shown: str, visible: str) -> str:
         self.show(visible[len(shown) :] if visible.startswith(shown) else f"\n{visible}")
@@ -112,6 +147,8 @@ class Session:
 
     def say(self, cast: Cast, text: str, satisfied: bool | None = None) -> dict[str, Any]:
         said = [{"role": "user", "content": text}] if text else []
+        if said and self.messages[-1:] == said and satisfied is None:
+            return self.retry(cast)  # It was never answered, so saying it again is no complaint.
         self._keep({"messages": [*self.messages, *said], "satisfied": satisfied})
         return self._advance(cast, {"text": text, "satisfied": satisfied})
 

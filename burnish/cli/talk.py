@@ -1,5 +1,6 @@
 """The terminal side of `burnish chat`: reading lines, and the commands that begin with a slash."""
 
+import io
 import os
 import re
 import shlex
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 
-from burnish.chat.session import Session, Settings, Streaming
+from burnish.chat.session import Session, Settings, Streaming, faulting
 from burnish.cli.console import err, out, plain, print_diff
 from burnish.errors import BurnishError, InputError, RunError
 from burnish.lessons.blocking import ModelAsk
@@ -69,7 +70,7 @@ class Talk:
                 # Never fatal, or an episode that cannot be learned from could not be dropped.
                 self._attempt("/retry", forgiving=True)
             for line in self._lines():
-                if line in ("/quit", "/exit"):
+                if line.lower().split()[0] in ("/quit", "/exit"):
                     break
                 self._attempt(line, forgiving=self.interactive)
         finally:
@@ -93,7 +94,7 @@ class Talk:
     def cast(self) -> Cast:
         speaking, thinking = Streaming(self.model, _show), ModelAsk(self.model)
         return Cast(
-            lambda node: speaking if node == "assistant" else thinking,
+            lambda node: faulting(speaking if node == "assistant" else thinking),
             memory=self.memory,
             owner=replace(NO_OWNER, text=self.settings.owner),
             method=self.method,
@@ -115,13 +116,21 @@ class Talk:
         if self.interactive:
             with suppress(ImportError):
                 import readline  # noqa: F401  (It gives input() editing and history.)
-        with suppress(EOFError):
-            while True:
-                line = input("you> " if self.interactive else "")
-                while line.endswith("\\"):
-                    line = f"{line[:-1]}\n{input('...> ' if self.interactive else '')}"
-                if line := line.encode(errors="replace").decode().strip():
-                    yield line
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):
+                sys.stdin.reconfigure(errors="replace")
+        while (line := self._read("you> ")) is not None:
+            while line.endswith("\\"):
+                line = f"{line[:-1]}\n{self._read('...> ') or ''}"
+            if line := line.strip():
+                yield line
+
+    def _read(self, prompt: str) -> str | None:
+        """One line, less what Windows puts around it. None at the end of the input."""
+        try:
+            return input(prompt if self.interactive else "").strip("\ufeff\r")
+        except EOFError:
+            return None
 
     def _attempt(self, line: str, *, forgiving: bool) -> None:
         """A person can try again; a script must not go on as if its line had worked."""
@@ -133,13 +142,14 @@ class Talk:
             err.print(plain(error, "red"))
 
     def _handle(self, line: str) -> None:
-        command = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", line, re.DOTALL)
+        command = re.fullmatch(r"/([A-Za-z]+)(?:\s+(.*))?", line, re.DOTALL)
         if not command:
             self._say(line)
             return
-        if command[1] not in re.findall(r"^/(\w+)", f"{HELP}\n/help", re.MULTILINE):
-            raise InputError(f"There is no command /{command[1]}; /help lists them.")
-        getattr(self, command[1])(command[2] or "")
+        name = command[1].lower()
+        if name not in re.findall(r"^/(\w+)", f"{HELP}\n/help", re.MULTILINE):
+            raise InputError(f"There is no command /{name}; /help lists them.")
+        getattr(self, name)(command[2] or "")
 
     def _say(self, text: str, satisfied: bool | None = None) -> None:
         if self.session.ended:

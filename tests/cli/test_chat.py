@@ -2,15 +2,17 @@ import asyncio
 import json
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pexpect
 import pytest
 from aiohttp import web
 from typer.testing import CliRunner
 
+from burnish.chat.session import open_memory
 from burnish.cli.main import app
 from burnish.errors import InputError, RunError
-from tests.support.chat import is_reflection, obliging, system_of
+from tests.support.chat import is_reflection, obliging, system_of, talk
 
 EPISODE = "Explain ice.\nKeep it under 20 characters.\n/good\n"
 RULE = "Keep it under 20 characters."
@@ -97,6 +99,70 @@ def test_an_episode_whose_reflection_failed_is_learned_from_at_the_next_start(se
     server.script = obliging
     assert "+ Use bullets." in chat("").stdout
     assert chat("").stdout == ""
+
+
+def test_the_same_input_after_an_outage_does_not_make_the_request_a_complaint(server, model):
+    with pytest.raises(RunError, match="Cannot connect"):
+        chat(EPISODE, "--model", "openai:m", "--base-url", "http://127.0.0.1:9/v1")
+    chat(EPISODE, *model)
+    assert server.requests[0]["messages"] == talk("Explain ice.")
+    assert chat("", "--instructions").stdout.splitlines()[1:] == [f"- {RULE}"]
+
+
+def test_a_server_that_cannot_stream_is_asked_plainly_from_then_on(server, model):
+    def script(body):
+        message = {"role": "assistant", "content": obliging(body)}
+        return web.json_response({"choices": [{"index": 0, "message": message}]})
+
+    server.script = script
+    assert "\nword word word word\nTurns: 2." in chat(EPISODE, *model).stdout
+    assert [body["stream"] for body in server.requests] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("step", ["reply", "reflection"])
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("<html>Sign in</html>", "text/html"),
+        ('data: {"error": {"message": "Out of memory"}}\n\n', "text/event-stream"),
+        ('{"choices": null}', "application/json"),
+    ],
+)
+def test_an_unreadable_answer_is_explained(server, model, step, text, kind):
+    def script(body):
+        broken = step == "reply" or is_reflection(body)
+        return web.Response(text=text, content_type=kind) if broken else "Fine."
+
+    server.script = script
+    with pytest.raises(RunError, match=r"no complete answer.*/retry"):
+        chat(EPISODE, *model)
+
+
+@pytest.mark.parametrize(
+    ("piped", "heard"),
+    [
+        (b"caf\xe9\n", "caf\ufffd"),
+        (b"\xef\xbb\xbfTwo\\\r\nlines\r\n/Good\r\n", "Two\nlines"),
+        (b"Unfinished\\\n", "Unfinished"),
+        (b"Hello\n/quit now\nMore\n", "Hello"),
+    ],
+)
+def test_piped_text_is_read_however_it_was_saved(server, model, piped, heard):
+    chat(piped, *model)
+    assert [body["messages"] for body in server.requests] == [talk(heard)]
+
+
+def test_chats_can_start_together_in_a_new_store_that_git_ignores(tmp_path):
+    together = threading.Barrier(4)
+
+    def start(number):
+        together.wait(60)
+        with open_memory(tmp_path / str(number // 4), "helper") as memory:
+            return memory.rules()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(start, range(40))) == [[]] * 40
+    assert (tmp_path / "0" / ".gitignore").read_text() == "*\n"
 
 
 def test_history_undo_edit_and_export(model, tmp_path, monkeypatch):
