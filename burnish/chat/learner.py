@@ -1,5 +1,6 @@
 """Learning each user's instructions inside a live agent."""
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, co
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from burnish.chat.background import Lanes, logged, logger
 from burnish.core import Prompt
@@ -46,6 +48,7 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
         self._assistant, self._user = assistant, user or _user_id
         self._reflection = as_reflection(reflection)
         self._lanes = Lanes()
+        self._needs_loop = False
 
     def node(self, state: Any, runtime: Runtime[Any]) -> dict[str, str]:
         """Sets "instructions" to the user's rules, to follow the app's own system prompt.
@@ -61,6 +64,11 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for the reflections that are under way. False if the time ran out."""
+        if self._needs_loop and _in_event_loop():
+            raise InputError(
+                "flush() would block the event loop that this async store runs on, and so never "
+                "end; use `await learner.aflush()`."
+            )
         return self._lanes.wait(timeout)
 
     async def aflush(self, timeout: float | None = None) -> bool:
@@ -115,6 +123,7 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
                 return
             memory, ticket = self._memory(runtime), f"pending-{secrets.token_hex(8)}"
             memory.set_note(ticket, True)
+            self._needs_loop = isinstance(memory.store, AsyncBatchedBaseStore)
             self._lanes.submit(memory.id, partial(self._learn, memory, episode, ticket))
 
     def _learn(self, memory: Memory, episode: Episode, ticket: str) -> None:
@@ -142,15 +151,25 @@ def _field(holder: Any, name: str) -> Any:
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _user_id(runtime: Runtime[Any]) -> object:
-    # A client can write anything in the context, so who the server says it is comes first.
-    signed_in = _field(runtime.server_info, "user")
-    places = (
-        _field(signed_in, "identity") or None,
-        _field(runtime.context, "user_id"),
-        get_config().get("configurable", {}).get("user_id"),
-    )
-    return next((user for user in places if user is not None), None)
+    signed_in = _field(_field(runtime.server_info, "user"), "identity")
+    places = (runtime.context, get_config().get("configurable"))
+    named = next((u for at in places if (u := _field(at, "user_id")) not in (None, "")), None)
+    # A client may be posing as another user, or one service account may act for many.
+    if signed_in and named is not None and str(named) != str(signed_in):
+        raise InputError(
+            "The run's user_id is not the server's authenticated user; say which to trust, "
+            "as in Learner(model, user=lambda runtime: runtime.context.user_id)."
+        )
+    return signed_in or named
 
 
 def _latest_exchange(messages: Sequence[BaseMessage]) -> Episode:

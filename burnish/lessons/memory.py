@@ -1,5 +1,6 @@
 """One user's rules, their history and past episodes, in any LangGraph store."""
 
+import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -41,7 +42,8 @@ class Memory:
     """
 
     def __init__(self, store: BaseStore, user: object, *, assistant: str = "default") -> None:
-        if user is None or user == "":
+        # An object that prints as its address would hand its lessons to the next one made there.
+        if user is None or user == "" or re.search(r" at 0x[0-9a-fA-F]+>", str(user)):
             raise InputError(f"The user is {user!r}; give an id, so that users are kept apart.")
         self.store = store
         # Hashed, because a namespace cannot hold a dot and some stores match it as a pattern.
@@ -82,6 +84,7 @@ class Memory:
         edits += [Edit(typed_rule(line), "edited") for line in typed if line not in old]
         lesson = Lesson("Edited by hand.", tuple(edits))
         self._write(self._revising(lesson))
+        self._trim()
         return lesson
 
     def undo(self) -> Lesson | None:

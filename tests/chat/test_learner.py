@@ -3,6 +3,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -14,6 +15,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
 from burnish.chat import Learner, Memory
+from burnish.errors import InputError
 from tests.support.chat import is_reflection, last_of, obliging, system_of, talk
 from tests.support.server import Answer, text_of
 
@@ -100,6 +102,8 @@ async def test_two_users_at_once_on_an_async_store(server, learner, tmp_path):
         await asyncio.gather(
             *(agent.ainvoke(complaint(wish), context=Context(u)) for u, wish in WISHES.items())
         )
+        with pytest.raises(InputError, match="aflush"):
+            learner.flush(1)
         await learner.aflush()
         await agent.ainvoke({"messages": "Hello"}, context=Context("bob"))
     assert "emoji" in system_of(server.requests[-1])
@@ -117,6 +121,19 @@ def test_two_episodes_that_end_together_both_count(server, learner, store, repli
     assert all(one.flush(30) for one in learners)
     assert rules(store, "ann") == set(WISHES.values())
     assert len(Memory(store, "ann").episodes()) == 2
+
+
+def test_users_are_not_mixed_by_a_shared_sign_in_or_a_borrowed_id(server, learner, caplog):
+    store = InMemoryStore()
+    agent = agent_for(server, learner, store)
+    signed_in = {"configurable": {"langgraph_auth_user": SimpleNamespace(identity="ann")}}
+    agent.invoke(complaint("Be formal."), signed_in)
+    learner.flush()
+    agent.invoke(complaint("Use bullets."), signed_in, context=Context("bob"))
+    learner.flush()
+    assert system_of(server.requests[-1]) == OWNER
+    assert (rules(store, "ann"), rules(store, "bob")) == ({"Be formal."}, set())
+    assert "which to trust" in caplog.text
 
 
 def test_a_user_erased_during_reflection_stays_erased(server, learner, store):

@@ -90,3 +90,15 @@ def test_a_newer_format_is_refused_and_left_alone(store):
 def test_a_missing_user_is_not_a_shared_one(store):
     with pytest.raises(InputError, match="give an id"):
         Memory(store, None)
+
+
+def test_an_object_with_no_id_of_its_own_is_not_a_user():
+    with pytest.raises(InputError, match="give an id"):
+        Memory(InMemoryStore(), object())
+
+
+def test_editing_alone_keeps_the_history_bounded():
+    memory = Memory(InMemoryStore(), "u")
+    for number in range(MAX_REVISIONS + 2):
+        memory.edit([f"Rule {number}."])
+    assert len(memory.history()) == MAX_REVISIONS
