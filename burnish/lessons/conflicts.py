@@ -27,6 +27,8 @@ _BOUNDS = words.content(
 )
 _NOT = words.content("avoid leave out include add anymore more longer")
 _HARMLESS = "Get dates right."
+_MAX_EXCEPTIONS = 24  # Names of tasks, synonyms included.
+_PREFERENCE = re.compile(r"\b(?:not|never|instead of|rather than|over|before)\b", re.I)
 _ABOVE = re.compile(r"at least|minimum|(more|longer) than|\bover\b|exceed", re.I)
 _BELOW = re.compile(r"at most|maximum|(less|fewer) than|under|below|within", re.I)
 
@@ -40,6 +42,7 @@ def is_repeat(new: Rule, old: Rule) -> bool:
         and words.content(new.text) == words.content(old.text)
         and words.figures(new.text) == words.figures(old.text)
         and words.is_negative(new.text) == words.is_negative(old.text)
+        and not _reversed(new.text, old.text)
     )
 
 
@@ -53,7 +56,7 @@ async def displaced(new: Rule, rules: Sequence[Rule], ask: Ask) -> list[Edit]:
     for old in contrary:
         edits.append(Edit(old, f"contrary to the later wish: {new}", removed=True))
         if new.scope and not old.scope:
-            narrowed = replace(old, unless=(*old.unless, *new.scope))
+            narrowed = replace(old, unless=(*old.unless, *new.scope)[-_MAX_EXCEPTIONS:])
             edits.append(Edit(narrowed, "it still holds for other tasks"))
     return edits
 
@@ -68,6 +71,8 @@ def _can_meet(new: Rule, old: Rule) -> bool:
 
 def plainly_contrary(new: str, old: str) -> bool:
     """Whether two rules differ only in a size, a "not", or the side of an either-or."""
+    if _reversed(new, old):
+        return True
     ours, theirs = words.content(new), words.content(old)
     if words.is_negative(new) != words.is_negative(old) and not words.sizes(f"{new} {old}"):
         return words.overlap(ours - _NOT, theirs - _NOT) >= 2 / 3
@@ -75,6 +80,15 @@ def plainly_contrary(new: str, old: str) -> bool:
         return True
     figures = words.content(" ".join(words.NUMBERS))
     return ours - _BOUNDS - figures == theirs - _BOUNDS - figures and _sizes_clash(new, old)
+
+
+def _reversed(new: str, old: str) -> bool:
+    """Whether one rule says "tabs, not spaces" and the other "spaces, not tabs"."""
+    ours, theirs = ([*map(words.content, _PREFERENCE.split(rule))][-2:] for rule in (new, old))
+    if len(ours) < 2 or len(theirs) < 2:
+        return False
+    gained, lost = ours[0] - theirs[0], theirs[0] - ours[0]
+    return bool(gained & theirs[1] and lost & ours[1])
 
 
 def _opposed(ours: set[str], theirs: set[str], sides: list[set[str]]) -> bool:

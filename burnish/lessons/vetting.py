@@ -98,7 +98,8 @@ def vet(proposed: str | None, feedback: Feedback, recalled: Sequence[Feedback]) 
     own = [order for order in orders if not subject & words.content(order)]
     if orders and not own and not words.sizes(feedback.text):
         return None
-    for text in (proposed if proposed and _is_true_to(proposed, own) else "", " ".join(own)):
+    stand_in = " ".join(order for order in own if lasting or not words.is_errand(order))
+    for text in (proposed if proposed and _is_true_to(proposed, own) else "", stand_in):
         try:
             rule = _scoped(checked(text), feedback.text)
         except Rejected:

@@ -81,6 +81,11 @@ _NEW_TASK = re.compile(
     r"|(what|who|where|which|how)\b.*\?\s*$)",
     re.I,
 )
+_ERRAND = re.compile(
+    r"\bi(?: need| want| would like|['\u2019]d like) "
+    rf"(?:to |(?:an?|another) (?:(?!\w+er )\w+ )?(?:{_KIND})\b)",
+    re.I,
+)
 _PLEASANTRY = re.compile(
     r"(\W|thank you|thanks|ok|okay|yes|good|great|perfect|nice|much|better|that's|bye|please|"
     r"try again)*",
@@ -99,7 +104,7 @@ def overlap(first: set[str], second: set[str]) -> float:
 def subject(request: str) -> set[str]:
     """What a request is about, as opposed to its kind and its form."""
     opening = stems(request)[:20]
-    if not _COMMON.intersection(opening):
+    if not (_COMMON.intersection(opening) or is_new_task(request)):
         return set()
     return set(opening) - _COMMON - _KINDS - _FORM - set(stems(" ".join(NUMBERS)))
 
@@ -178,6 +183,11 @@ def is_negative(text: str) -> bool:
 def is_new_task(text: str) -> bool:
     retry = re.search(r"\b(instead|again|version)\W*$", text, re.I)
     return bool(_NEW_TASK.search(text.strip()[:2000])) and not retry
+
+
+def is_errand(text: str) -> bool:
+    """Whether a text may only say what the user came for, as in "I want to close my account"."""
+    return bool(_ERRAND.search(text))
 
 
 def is_pleasantry(text: str) -> bool:

@@ -93,6 +93,8 @@ async def test_a_rule_stays_true_to_what_the_user_said(learn, complaint, says, r
         ("Never mind.", "Rule: none"),
         ("I must say that I never got my card.", "Rule: none"),
         ("Should I always pay early?", "ok"),
+        ("I need an email to my bank.", "ok"),
+        ("I want to close my account.", "Rule: Always be helpful."),
         ("Hmm.", "I am sorry, here is another story."),
         ("Thanks, that's perfect!", "Rule: Always be perfect."),
     ],
@@ -100,6 +102,10 @@ async def test_a_rule_stays_true_to_what_the_user_said(learn, complaint, says, r
 async def test_one_requests_subject_does_not_become_a_rule(learn, complaint, says):
     assert await learn(complaint, says=says) == []
     assert learn.lesson.critique
+
+
+async def test_a_request_of_two_words_has_a_subject_too(learn):
+    assert await learn("Hmm, no.", says="Rule: Mention whales.", request="Describe whales.") == []
 
 
 async def test_a_recalled_episode_shows_that_a_wish_is_not_about_this_subject(learn, server):
@@ -138,6 +144,8 @@ async def test_each_complaint_gets_one_narrow_question_that_states_the_aim(serve
         ("Never use emoji.", "Always include emoji."),
         ("Always answer in French.", "Answer in German from now on."),
         ("Use a formal tone.", "Be casual."),
+        ("Indent with tabs, not spaces.", "Indent with spaces, not tabs."),
+        ("Use Celsius instead of Fahrenheit.", "Always use Fahrenheit rather than Celsius."),
         ("Keep it under 50 words.", "Never write more than 20 words."),
     ],
 )
@@ -155,6 +163,7 @@ async def test_a_later_contrary_wish_replaces_a_rule_and_says_why(learn, old, ne
         ("Keep it under 200 words.", "Keep headings under 5 words."),
         ("Always answer in French.", "Write comments in English."),
         ("Never mention prices.", "Never mention rivals."),
+        ("Put the verdict before the reasons.", "Put the reasons before the sources."),
     ],
 )
 async def test_wishes_that_can_both_be_met_are_both_kept(learn, old, new):
@@ -197,6 +206,12 @@ async def test_a_later_wish_for_one_kind_of_task_narrows_a_standing_rule(learn):
     story, other = render(rules, request=CAT), render(rules, request="Explain the tides.")
     assert ("500 words" in story, "50 words" in story) == (True, False)
     assert ("500 words" in other, "50 words" in other) == (False, True)
+
+
+async def test_a_rules_exceptions_stay_bounded(learn):
+    old = Rule("Use under 50 words.", unless=tuple(f"{letter}ology" for letter in "abcdef" * 4))
+    narrowed, _ = await learn("For stories: Use at least 500 words.", [old])
+    assert narrowed.unless == (*old.unless[1:], "stories")
 
 
 def test_the_owner_comes_first_then_standing_rules_then_scoped_ones():
