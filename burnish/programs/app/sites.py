@@ -51,8 +51,14 @@ class Site:
 
 def node_at(place: str, within: str = "") -> str:
     """A node's path, from its namespace: `team:<id>|1|model:<id>` is `team/model`."""
-    steps = place.removeprefix(within).split("|")
-    return "/".join(step.partition(":")[0] for step in steps if ":" in step) or CHAIN
+    if place.startswith(within):
+        return "/".join(_steps(place.removeprefix(within))) or CHAIN
+    # Inside a subgraph with checkpointer=True, the steps above it have lost their ids.
+    return "/".join(_steps(place.removeprefix("|".join([*_steps(within), ""])))) or CHAIN
+
+
+def _steps(place: str) -> list[str]:
+    return [step.partition(":")[0] for step in place.split("|") if step and not step.isdigit()]
 
 
 def chosen(sites: Sequence[Site], only: Sequence[str], freeze: Sequence[str]) -> list[Site]:

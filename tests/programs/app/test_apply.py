@@ -88,6 +88,21 @@ async def test_an_applied_graph_is_a_subgraph_whose_prompts_stay_its_own(server)
     assert systems(server) == ["Newer.", "Answer briefly."]
 
 
+async def test_subgraphs_with_a_memory_of_their_own_keep_their_paths(server):
+    def team(voice):
+        return line(asking(server.model(), system=voice), checkpointer=True)
+
+    config = {"configurable": {"thread_id": "1"}}
+    graph = line(("buyer", team("Buy.")), ("seller", team("Sell.")), checkpointer=InMemorySaver())
+    bundle = await optimized(graph, **{"seller/answer": "New."})
+    assert set(bundle.prompts) == {"buyer/answer", "seller/answer"}
+    server.requests.clear()
+    burnish.apply(graph, bundle).invoke(QUESTION, config)
+    inner = burnish.apply(team("Sell."), {"answer": "Newer."})
+    line(("seller", inner), checkpointer=InMemorySaver()).invoke(QUESTION, config)
+    assert systems(server) == ["Buy.", "New.", "Newer."]
+
+
 async def test_the_apps_callbacks_see_each_call_once_in_a_rollout(server):
     usage = UsageMetadataCallbackHandler()
     async with bench(line(asking(server.model(callbacks=[usage])))) as rig:
