@@ -69,11 +69,19 @@ class Sample:
         data = {text for text in (self.known if alone else columns) if len(text) >= _NO_COINCIDENCE}
         for name, value in filled.items():
             dated = str(date.today().year) in value and len(value) <= _LONGEST_DATE
-            if value in self.known or dated or (alone and not name.isupper()):
+            computed = alone or not any(map(str.isalpha, value))
+            if self._made_of_data(value) or dated or (computed and not name.isupper()):
                 data.add(value)
         if alone and not self.written:
             data |= {text for text in columns if len(text) > 2}
         return data - {self.slot.text}
+
+    def _made_of_data(self, value: str) -> bool:
+        """Whether it is mostly the state's values, as a list of them with bullets is."""
+        rest = value
+        for text in sorted(self.known, key=lambda text: (-len(text), text)):
+            rest = rest.replace(text, "") if len(text) > 1 else rest
+        return value in self.known or 2 * len(rest) < len(value)
 
 
 def templates_of(samples: Sequence[Sample]) -> list[tuple[Template, Sequence[Sample]]]:

@@ -7,7 +7,9 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from inspect import cleandoc
 from pathlib import Path
+from textwrap import dedent
 from types import ModuleType
 
 from burnish.programs.app.templates import Template, Values
@@ -64,7 +66,15 @@ def _written_in(file: Path, changed: int) -> tuple[Template, ...]:
             found += [Template(node.value), Template.from_format(node.value)]
         elif isinstance(node, ast.JoinedStr | ast.BinOp):
             found.append(_template_of(node))
-    return tuple(found)
+    return tuple(form for template in found for form in _tidied(template))
+
+
+def _tidied(template: Template) -> set[Template]:
+    """The template, and what the usual ways to trim a triple-quoted string make of it."""
+    texts = {text := template.text, text.strip()}
+    if "\n" in text:
+        texts |= {dedent(text), dedent(text).strip(), cleandoc(text)}
+    return {Template(each, template.variables) for each in texts}
 
 
 def _template_of(node: ast.expr) -> Template:

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import cache
+from textwrap import dedent
 from typing import TypedDict
 
 import pytest
@@ -54,6 +55,34 @@ async def test_a_column_that_never_varies_and_the_time_are_still_variables(serve
         Form,
     )
     assert await texts_found(graph, cases) == {"answer": "On {datetime} be {tone} about {question}"}
+
+
+async def test_a_trimmed_f_string_is_taken_apart_even_if_a_note_never_varied(
+    server,
+):
+    def write(state):
+        return dedent(f"""
+            Judge this as {{"a": 1}}.
+            Summary: {state["note"]}
+            Ticket: {state["question"].lower()}
+        """).strip()
+
+    graph = line(("sum", lambda state: {"note": "none"}), ("b", sending(server.model(), write)))
+    assert await texts_found(graph) == {
+        "b/answer": 'Judge this as {"a": 1}.\nSummary: {note}\nTicket: {question}'
+    }
+
+
+async def test_what_is_computed_from_the_state_is_a_variable_even_if_it_never_varied(server):
+    def write(state):
+        voice = "Be thorough and kind."
+        listing, size = "\n".join(f"- {each}" for each in state["note"]), len(state["note"])
+        return f"{voice} Join these {size}:\n{listing}\nto answer {state['question']}"
+
+    finding = ("find", lambda state: {"note": ["too dear", "too slow"]})
+    assert await texts_found(line(finding, ("b", sending(server.model(), write)))) == {
+        "b/answer": "Be thorough and kind. Join these {size}:\n{listing}\nto answer {question}"
+    }
 
 
 async def test_a_specialists_own_name_in_its_prompt_is_not_a_variable(server):
