@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
@@ -113,6 +114,16 @@ def content_blocks(model):
 @shape
 def agent_with_a_tool(model):
     agent = create_agent(model, [stock], system_prompt="Keep shop.")
+    return agent, {"model": "Keep shop.", "model:stock": "Count an item."}
+
+
+@shape
+def agent_with_sync_middleware(model):
+    @wrap_tool_call
+    def guard(request, handler):
+        return handler(request)
+
+    agent = create_agent(model, [stock], system_prompt="Keep shop.", middleware=[guard])
     return agent, {"model": "Keep shop.", "model:stock": "Count an item."}
 
 

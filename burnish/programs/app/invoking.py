@@ -1,5 +1,6 @@
 """Running an app once, apart from every other run of it."""
 
+import asyncio
 import logging
 import uuid
 from collections.abc import Callable
@@ -53,7 +54,7 @@ class Invoker:
         own = (getattr(app, "config", None) or {}).get("recursion_limit", _AGENT_STEPS)
         self._steps = steps or (own if own < _AGENT_STEPS else _STEPS)
         self._app, self._saver = _private_copy(app)
-        self._blocks = False
+        self._blocks = self._sync = False
         self.failed: set[str] = set()  # Models that the app has had to fall back from.
         self._told: set[str] = set()
 
@@ -61,7 +62,7 @@ class Invoker:
         """All that the app returns for the trace's case."""
         patch_chat_models()
         follow_raw_threads()
-        apart = self._blocks
+        apart, sync = self._blocks, self._sync
         seconds = self._seconds or getattr(trace.gate, "timeout", None) or _SECONDS
         calling = Calling(trace, _CALLS_PER_STEP * self._steps, seconds, apart=apart)
         try:
@@ -69,7 +70,11 @@ class Invoker:
                 async with calling.running():
                     work = self._work(binder, calling, onlooker)
                     result = await (on_a_loop_of_its_own(work) if apart else work)
-        except Exception:
+        except Exception as error:
+            if not sync and _is_sync_only(error):
+                self._sync = True
+                trace.restart()
+                return await self.invoke(binder, trace, onlooker)
             if not calling.blocked:
                 raise
         if calling.blocked:
@@ -99,6 +104,8 @@ class Invoker:
         options = {} if context is None else {"context": context}
         try:
             with in_force(Session(binder, given, calling, marked, seen)):
+                if self._sync:
+                    return await asyncio.to_thread(self._app.invoke, given, config, **options)
                 return await self._app.ainvoke(given, config, **options)
         finally:
             if self._saver:
@@ -108,6 +115,11 @@ class Invoker:
         if text not in self._told:
             self._told.add(text)
             logger.warning(text)
+
+
+def _is_sync_only(error: Exception) -> bool:
+    """An agent refuses `ainvoke` if a middleware has only the sync form of a hook."""
+    return isinstance(error, NotImplementedError) and "Asynchronous implementation" in str(error)
 
 
 def _private_copy(app: Chain) -> tuple[Chain, InMemorySaver | None]:

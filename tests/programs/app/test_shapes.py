@@ -99,11 +99,15 @@ async def test_apply_sends_what_the_rollouts_sent(shape, server):
         measured, shipped = by_case(server.requests), burnish.apply(graph, rig.bundle(winner))
         inputs = [rig.app._invoker.interface.input(case) for case in cases]
 
+    async def run(app):
+        sync = shape == "agent_with_sync_middleware"
+        await (asyncio.to_thread(app.batch, inputs) if sync else app.abatch(inputs))
+
     server.requests.clear()
-    await shipped.abatch(inputs)
+    await run(shipped)
     assert by_case(server.requests) == measured
     assert all("<won:" in text for texts in measured.values() for text in texts)
 
     server.requests.clear()
-    await graph.ainvoke(inputs[0])
+    await run(graph)
     assert "<won:" not in json.dumps(server.requests)
