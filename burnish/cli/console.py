@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -13,16 +12,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from burnish.core.content import visible
+
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: object, style: str = "") -> Text:
     """Text from data or a model, with no markup read and control codes made visible."""
-    lines = str(text).replace("\r\n", "\n")
-    return Text(_CONTROLS.sub(lambda match: ascii(match[0])[1:-1], lines), style)
+    return Text(visible(str(text)), style)
 
 
 @contextmanager

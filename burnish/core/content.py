@@ -3,8 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
+
+# These would steer a terminal, hide or reorder what is shown, or could not be written as UTF-8.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _plain(value: Any) -> Any:
@@ -34,6 +38,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, default=_plain, ensure_ascii=False)
+
+
+def visible(text: str) -> str:
+    """Text with its control characters spelled out, apart from tabs and line breaks."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def digest(*values: Any) -> str:

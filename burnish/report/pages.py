@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -13,17 +12,13 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from burnish.core.case import inputs_text
+from burnish.core.content import visible
 from burnish.report import cases, diffs, figures, formats, lineage, metrics, verdict
 from burnish.report.story import Story, spent_by
 from burnish.store import Store
 from burnish.store.runs import RunRecord, Runs
 
 SIGNATURE = '<meta name="generator" content="burnish'
-
-# These would hide or reorder what is shown, or could not be written as UTF-8.
-_UNSHOWABLE = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-)
 
 
 def run_page(store: Store, record: RunRecord, *, served: bool = False) -> str:
@@ -52,7 +47,7 @@ def security_policy(*, served: bool) -> str:
 def _render(template: str, served: bool, **values: Any) -> str:
     policy = security_policy(served=served)
     page = _environment().get_template(template).render(served=served, policy=policy, **values)
-    return _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], page)
+    return visible(page)
 
 
 @cache
