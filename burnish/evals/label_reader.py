@@ -11,9 +11,15 @@ from typing import NamedTuple
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"\d+(?:\.\d+)+|[{_UNSPACED}]|[^\W_{_UNSPACED}]+"
 _NEGATED = re.compile(
-    r"(?:\b(?:not|non|never|neither|nor|rather than|instead of)|n['\u2019]t)"
-    r"(?: (?:an?|the|be|about|really))*[ \-*\"'`]*\Z"
+    r"(?:\b(?:not|non|never|neither|nor|rather than|instead of)|n['\u2019]t|\bcannot)"
+    r"(?: (?:an?|the|be|about|really|very|actually|considered|(?:classified|labell?ed|count) as"
+    r"|(?:look|seem|sound)(?: like)?|(?:appear|seem) to"
+    r"|(?:think|believe|say)(?: that)? (?:this|it|that)(?: is|['\u2019]s)))*[ \-*\"'`]*\Z"
+    r"|\bno \Z"
 )
+_DENIED = re.compile(r"[*\"']*[:?=][ *\"']*(?:no|false)[*\"']* *(?:\Z|[\n.,}])")
+_HAVING = re.compile(r"\b(?:have|has|had|with|there is|there are|there['\u2019]s) \Z")
+_OUT_OF = re.compile(r"\d(?: stars?)? ?(?:/|out of) ?\Z")
 _MARK = r"[\W_]*?(?:\bis\b|\bwould be\b|\bshould be\b|\bas\b|[:=>{])[\W_]*(?:option\W+)?\Z"
 _FINAL = re.compile(rf"\bfinal (?:answer|label){_MARK}")
 _ANNOUNCED = re.compile(
@@ -67,6 +73,8 @@ class LabelReader:
         self._by_key.pop("", None)
         self._prefixes = {key[:end] for key in self._by_key for end in range(1, len(key) + 1)}
         self.labels = tuple(sorted(self._spellings.values()))
+        ratings = [label for label in self.labels if re.fullmatch(r"\d{1,3}", label)]
+        self._top_rating = max(ratings, key=int) if len(ratings) > 2 else None
 
     def canonical(self, label: str) -> str:
         """The spelling that stands for this label's class."""
@@ -76,9 +84,24 @@ class LabelReader:
         """The reply's answer, or None if it has no plain one, and every label that it names."""
         if whole := self._spellings.get(_identity(reply)):
             return whole, [whole]
-        mentions = [m for m in self._mentions(_folded(reply)) if not _NEGATED.search(m.before)]
+        found = [m for m in self._mentions(_folded(reply)) if not self._is_incidental(m)]
+        mentions = [m for m in found if not (_NEGATED.search(m.before) or _DENIED.match(m.after))]
+        if not mentions and (opposite := self._opposite({m.label for m in found})):
+            return opposite, [opposite]
         named = list(dict.fromkeys(mention.label for mention in mentions))
         return (named[0] if len(named) == 1 else _plain_answer(mentions)), named
+
+    def _is_incidental(self, mention: _Mention) -> bool:
+        """The 5 of "4 out of 5", and the no of "I have no idea"."""
+        if mention.label == self._top_rating:
+            return bool(_OUT_OF.search(mention.before))
+        return _identity(mention.label) == "no" and bool(_HAVING.search(mention.before))
+
+    def _opposite(self, denied: set[str]) -> str | None:
+        """`not_spam`, if that is a label and all that a reply does is to deny `spam`."""
+        keys = (self._key(f"{word} {label}") for label in denied for word in ("not", "non", "no"))
+        opposites = [self._by_key[key] for key in keys if key in self._by_key]
+        return opposites[0] if len(denied) == len(opposites) == 1 else None
 
     def _key(self, label: str) -> str:
         return "".join(map(_plain_number, self._token.findall(_folded(label))))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,6 +28,8 @@ _MARKS = [
         r"(?:^[ \t]*A:|\banswer[*\"]*[ \t]*(?:is\b[*:]*|[:=]))[*\s]*(?=(.{0,200}))",
     )
 ]
+_HEADING = re.compile(r"\A\W*(?:A|answer)\**:[*\s]*(?=1[.)] .*\n+2[.)] |[a-z]{2})", re.IGNORECASE)
+_AFTERTHOUGHT = re.compile(r"\b(?:check|verif|explanation|reasoning|because)", re.IGNORECASE)
 _WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen twenty"
@@ -35,7 +38,7 @@ _WORDS = (
 
 def final_number(answer: Any) -> float | None:
     """The number that is marked as the answer, or else the last one."""
-    text = _plain(as_text(answer))
+    text = _without_heading(_plain(as_text(answer)))
     for mark in _MARKS:
         for marked in reversed(mark.findall(text)):
             if (number := _marked_number(marked)) is not None:
@@ -44,10 +47,20 @@ def final_number(answer: Any) -> float | None:
     return numbers[-1] if numbers else _spelled(text)
 
 
+def _without_heading(text: str) -> str:
+    """An opening "Answer:" marks nothing where it is the working that follows."""
+    if not (heading := _HEADING.match(text)):
+        return text
+    body = text[heading.end() :]
+    later = "".join(re.split(r"\. |\n", body, maxsplit=1)[1:])
+    return body if "=" in later and not _AFTERTHOUGHT.search(body) else text
+
+
 def _plain(text: str) -> str:
     """Text with LaTeX and typographic numbers written the ordinary way."""
     text = re.sub(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u202f\u2009])(?=\d)", ",", text)
-    text = re.sub(r"(?<=\d)(?=\\[dt]?frac)", " ", text.replace("\u2212", "-").replace("\\$", "$"))
+    text = re.sub(r"\u2212|(?<!\S)\u2013", "-", text).replace("\\$", "$")
+    text = re.sub(r"(?<=\d)(?=\\[dt]?frac)", " ", text)
     return re.sub(r"\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}", r"\1/\2", text)
 
 
@@ -55,7 +68,7 @@ def _marked_number(marked: str) -> float | None:
     """The result in what follows a mark: "18 eggs in 3 days", or "9 * 2 = 18 (as 9 = 16 - 7)"."""
     sentence = re.split(r"\. |, | because | since | \((?![^()]*\)[^=a-z]*=)", marked)[0]
     numbers = _numbers(sentence.rpartition("=")[2])
-    return numbers[0] if numbers else None
+    return numbers[0] if numbers and not sentence.startswith("not ") else None
 
 
 def _numbers(text: str) -> list[float]:
@@ -77,6 +90,8 @@ def _spelled(text: str) -> float | None:
 def close_enough(given: float, expected: float, tolerance: float) -> bool:
     """Relative closeness, except that whole numbers need a wider tolerance to ever be alike."""
     if tolerance <= 1e-6 and given % 1 == 0 and expected % 1 == 0:
+        return given == expected
+    if max(abs(given), abs(expected)) > sys.float_info.max:  # JSON's integers have no limit.
         return given == expected
     return math.isclose(given, expected, rel_tol=tolerance, abs_tol=1e-12 if not expected else 0)
 
