@@ -21,7 +21,7 @@ class Match:
     """One field's result: its own `value`, or its parts' weighted sum over `out_of`.
 
     Where `question` holds an (expected, given) pair, the value is only a guess by which to pair
-    items, until a judge's score replaces it.
+    items, until a judge's score replaces it. `unmet` is what was expected and has no counterpart.
     """
 
     field: Field
@@ -32,6 +32,7 @@ class Match:
     missing: bool = False
     flag: str = ""
     question: tuple[Any, Any] | None = None
+    unmet: Any = None
 
     @property
     def value(self) -> float:
@@ -43,6 +44,13 @@ class Match:
         yield self
         for _, part in self.parts:
             yield from part.walk()
+
+    def by_field(self) -> Iterator[tuple[str, float]]:
+        """Each field's path and value. Those inside a part that never came score 0."""
+        for match in self.walk():
+            if match.field.path and not match.field.path.endswith("[]"):
+                yield match.field.path, match.value
+            yield from ((path, 0.0) for path in _paths_in(match.field, match.unmet))
 
 
 @dataclass(frozen=True)
@@ -61,10 +69,11 @@ class Matcher:
         if canonical(expected) == canonical(given):
             return Match(field, 1.0)
         if expected is None or given is None:
-            return Match(field, 0.0, _difference(expected, given))
+            return Match(field, 0.0, _difference(expected, given), unmet=expected)
         if field.method == "judge" and not self.exactly:
             return _for_judge(field, expected, given)
-        return Match(field, self._scalars(field, expected, given), _difference(expected, given))
+        value = self._scalars(field, expected, given)
+        return Match(field, value, _difference(expected, given), unmet=expected)
 
     def _scalars(self, field: Field, expected: Any, given: Any) -> float:
         types = {json_type(expected), json_type(given)}
@@ -84,7 +93,8 @@ class Matcher:
             required = key in field.schema["required"]
             if required and key not in given:
                 note = f"required but missing; expected {_shown(wanted)}"
-                parts.append((member.override.weight, Match(member, 0.0, note, missing=True)))
+                absent = Match(member, 0.0, note, missing=True, unmet=wanted)
+                parts.append((member.override.weight, absent))
             # Fields that both leave out earn nothing, or `{}` would do well on sparse data.
             elif key in expected if required else not (_empty(wanted) and _empty(got)):
                 parts.append((member.override.weight, self.match(member, wanted, got)))
@@ -109,7 +119,8 @@ class Matcher:
         too_long = judged and max(len(expected), len(given)) > LONGEST_JUDGED
         flag = f"over {LONGEST_JUDGED} items, so scored by similarity and not by the judge"
         parts, out_of = [(1.0, pair) for pair in pairs], (len(expected) + len(given)) / 2
-        return Match(field, 1.0, " and ".join(notes), parts, out_of, flag=flag if too_long else "")
+        note = " and ".join(notes)
+        return Match(field, 1.0, note, parts, out_of, flag=flag if too_long else "", unmet=lacking)
 
     def _paired(
         self, item: Field, expected: list[Any], given: list[Any]
@@ -131,6 +142,19 @@ class Matcher:
 
     def _worth(self, match: Match) -> float:
         return float(match.value == 1) if self.exactly else match.value
+
+
+def _paths_in(field: Field, value: Any) -> Iterator[str]:
+    """The inner fields on which this value would have been compared."""
+    field = field.fitted_to(value)
+    if field.type == "object" and isinstance(value, dict):
+        for key, member in field.members(value).items():
+            if key in field.schema["required"] or not _empty(value.get(key)):
+                yield member.path
+                yield from _paths_in(member, value.get(key))
+    elif field.type == "array" and field.method != "array_judge" and isinstance(value, list):
+        for item in value:
+            yield from _paths_in(field.item, item)
 
 
 def _identical_apart(

@@ -16,6 +16,7 @@ from burnish.evals.json_values import json_type
 Schema = dict[str, Any]
 
 _LONGEST_CHAIN = 50
+_WRAPPERS = ("json_schema", "schema", "function", "parameters", "input_schema")
 
 
 def load_schema(source: Any) -> Schema:
@@ -30,7 +31,7 @@ def load_schema(source: Any) -> Schema:
         source = source.model_json_schema()
     if not isinstance(source, Mapping):
         raise InputError("A schema is a JSON Schema object, its file's path, or a Pydantic model.")
-    schema: Schema = json.loads(to_json(source))
+    schema: Schema = _unwrapped(json.loads(to_json(source)))
     try:
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
@@ -38,6 +39,12 @@ def load_schema(source: Any) -> Schema:
             f"The schema is not valid JSON Schema at {error.json_path}: {error.message}."
         ) from None
     return schema
+
+
+def _unwrapped(schema: Schema) -> Schema:
+    """The schema inside a provider's `response_format` or tool definition."""
+    inner = [schema[key] for key in _WRAPPERS if isinstance(schema.get(key), dict)]
+    return _unwrapped(inner[0]) if inner and "properties" not in schema else schema
 
 
 def _read(path: Path) -> Any:

@@ -17,6 +17,7 @@ from burnish.evals.json_values import json_in, json_type
 from burnish.evals.judging import judged, question
 from burnish.evals.matching import Match, Matcher
 from burnish.evals.schemas import infer_schema, load_schema, violations
+from burnish.evals.shapes import describe_shape
 from burnish.evals.similarity import Meaning, embeddings_spec
 
 _SCALE = (1, 5)
@@ -53,6 +54,11 @@ class Structured(Evaluator):
         if self.schema is not None:
             self.schema = load_schema(self.schema)
             self._root.check()
+            if self.schema and self._root.type == "any":
+                raise InputError(
+                    f"The schema of '{self.name}' states no type and no properties. Write it as "
+                    '{"type": "object", "properties": {...}}, or leave it out to have it inferred.'
+                )
 
     @cached_property
     def _root(self) -> Field:
@@ -102,12 +108,11 @@ class Structured(Evaluator):
         return sum(each.method in ("judge", "array_judge") for each in self._root.compared())
 
     def describe_answer(self) -> str:
-        schema = {key: value for key, value in self.schema.items() if key != "$schema"}
-        return f"The answer is JSON that fits this JSON Schema: {as_text(schema)}"
+        return describe_shape(self._root)
 
     async def score(self, rollout: Rollout, ask: Ask) -> Score:
         expected = self._references(rollout.case)
-        if not (found := json_in(rollout.output)):
+        if rollout.output is None or not (found := json_in(rollout.output)):
             came = f"the reply has no valid JSON: {quoted(rollout.text, 200)}"
             score = self.failed(rollout.case, f"Expected {quoted(expected[0], 600)}, but {came}.")
             return replace(score, details={**score.details, "invalid_json": True})
@@ -119,6 +124,8 @@ class Structured(Evaluator):
     def _fit(self, value: Any) -> tuple[bool, int]:
         """How much a piece of JSON looks like the answer, where a reply holds several."""
         known = len(self._root.properties.keys() & value.keys()) if isinstance(value, dict) else 0
+        if isinstance(value, list) and self._root.type == "array":
+            known = any(json_type(item) == self._root.item.type for item in value)
         return json_type(value) == self._root.type, known
 
     async def _against(self, expected: Any, given: Any, ask: Ask) -> Score:
@@ -201,10 +208,9 @@ def _summary(whole: Match) -> Score:
     notes = [f"{match.field.name}: {match.note}" for match in faults]
     if len(notes) > _NOTES_SHOWN:
         notes[_NOTES_SHOWN:] = [f"and {len(notes) - _NOTES_SHOWN} more"]
-    named = [m for m in matches if m.field.path and not m.field.path.endswith("[]")]
     stray_keys = [m for m in faults if m.flag and m.field.type == "object"]
     details = {
-        "fields": _means([(match.field.path, match.value) for match in named]),
+        "fields": _means(list(whole.by_field())),
         "missing": sorted({match.field.name for match in faults if match.missing}),
         "wrong": sorted({m.field.name for m in faults if not m.missing and m not in stray_keys}),
         "flags": sorted({f"{match.field.name}: {match.flag}" for match in matches if match.flag}),

@@ -161,6 +161,7 @@ async def test_an_unreadable_judge_leaves_the_case_unscored(grade):
         (having({"$ref": "other.json"}), {}, "fetches no other schemas"),
         ({"$ref": "#"}, {}, "back to itself"),
         ({"type": "strng"}, {}, "not valid JSON Schema"),
+        ({"customer": "string"}, {}, "states no type"),
         ("absent.json", {}, "cannot be read"),
     ],
 )
@@ -218,3 +219,46 @@ def test_identity_is_one_order_is_nothing_and_scores_stay_in_range(words, expect
     assert score(expected) == score(shuffled(expected, chance)) == 1
     assert 0 <= score(other) <= 1
     assert score(shuffled(other, chance)) == pytest.approx(score(other))
+
+
+@pytest.mark.parametrize(
+    ("output", "count"),
+    [(None, 0), ([], 0), (ORDER, 0), (ORDER | {"lines": [{"item": "pen", "count": 1}]}, 0.5)],
+)
+async def test_fields_inside_a_part_that_never_came_score_nothing(grade, output, count):
+    lines = [{"item": "pen", "count": 1}, {"item": "ink", "count": 2}]
+    score = await grade(Structured(Order, strings="exact"), output, ORDER | {"lines": lines})
+    assert score.details["fields"]["lines.count"] == count
+    assert score.details.get("invalid_json", False) == (output is None)
+
+
+async def test_a_number_too_large_for_a_float_is_wrong_and_not_unscored(grade):
+    assert (await grade(Structured(), {"x": 10**400}, {"x": 1.5})).value == 0
+
+
+async def test_a_footnote_is_not_taken_for_the_array(grade):
+    assert (await grade(Structured(STRINGS, strings="exact"), '["a"], see [1]', ["a"])).value == 1
+
+
+def test_a_schema_is_found_inside_a_response_format_or_a_tool():
+    schema = having(STRING)
+    for wrapped in (
+        {"type": "json_schema", "json_schema": {"name": "x", "strict": True, "schema": schema}},
+        {"type": "function", "function": {"name": "x", "parameters": schema}},
+    ):
+        assert Structured(wrapped).schema == schema
+
+
+def test_a_flat_schema_is_described_in_words_and_any_other_is_shown():
+    class Booking(BaseModel):
+        city: str | None
+        meal: Literal["lunch", "dinner"]
+        guests: list[str] = []
+
+    assert Structured(Booking).describe_answer() == (
+        'The answer is one JSON object with these keys: "city" (string or null), '
+        '"meal" ("lunch" or "dinner"), "guests" (array of string; optional). '
+        "Leave out optional keys that do not apply."
+    )
+    assert '"$defs"' in Structured(Order).describe_answer()
+    assert '"format": "date"' in Structured(having(STRING | {"format": "date"})).describe_answer()
