@@ -71,7 +71,7 @@ def cases(
     except InputError as doubt:
         if any(name and name not in table.columns for name in [*(inputs or []), expected]):
             raise
-        rows, remarks = table.rows, [*table.notes, str(doubt)]
+        rows, remarks = table.rows, [*table.notes, *filter(None, [table.guess]), str(doubt)]
     else:
         rows, remarks = _rows(table, found), _remarks(found)
     if as_json:

@@ -92,6 +92,8 @@ def cases_from(
     )
     if not (given or predicted or variables_in(prompt or "", names)):
         notes += _left_out(others)
+    if table.guess and not (given or expected or predicted or variables_in(prompt or "", names)):
+        notes.insert(0, table.guess)
     notes = [*table.notes, *notes, *_unfilled(table, prompt or "")]
     return Cases(
         cases,

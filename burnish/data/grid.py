@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from burnish.data.header import Row, find_header
+from burnish.data.header import Row, find_header, header_guess
 from burnish.data.limits import check_area
 from burnish.data.phrases import count, quote, quoted, where
 from burnish.data.table import Reading, Table
@@ -23,7 +23,8 @@ def table_from_grid(name: str, grid: list[Row], reading: Reading, *, unit: str) 
     columns = _name_columns(header, body, notes)
     records = _records(columns, body, _is_padded(header, body, notes))
     places = [row.number for row in body]
-    return Table(name, list(columns.values()), records, places, unit, notes)
+    guess = "" if reading.header_row or reading.columns else header_guess(header, body, unit)
+    return Table(name, list(columns.values()), records, places, unit, notes, guess=guess)
 
 
 def _where(unit: str, rows: list[Row]) -> str:

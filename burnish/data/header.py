@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from burnish.data.names import is_conventional
-from burnish.data.phrases import quote
+from burnish.data.names import is_bookkeeping, is_conventional
+from burnish.data.phrases import quote, quoted
 from burnish.data.values import fold, is_number
 from burnish.errors import InputError
 
@@ -39,6 +39,25 @@ def find_header(name: str, rows: list[Row], unit: str) -> int:
             f"pass --header-row {header.number}."
         )
     return index
+
+
+def header_guess(header: Row, below: list[Row], unit: str) -> str:
+    """A note, unless a usual name, or a column of numbers or JSON, shows that this is a header."""
+    names = header.filled
+    is_usual = any(is_conventional(name) or is_bookkeeping(name) for name in names)
+    if _known_names(header) > 1 or (is_usual and all(map(_is_name, names))):
+        return ""
+    columns = zip(header.cells, *(row.cells for row in below[:_SAMPLE_ROWS]), strict=False)
+    if any(not _is_typed(name) and all(map(_is_typed, values)) for name, *values in columns):
+        return ""
+    return (
+        f"Took {unit} {header.number} for the header: {quoted(names)}. If that is data, name the "
+        "columns in order, as in --columns text,label."
+    )
+
+
+def _is_typed(cell: str) -> bool:
+    return is_number(cell) or cell.startswith(("{", "["))
 
 
 def _past_titles(rows: list[Row]) -> int:

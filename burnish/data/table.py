@@ -21,7 +21,8 @@ class Table:
     """Rows that all have every column, and a note on anything that was skipped or changed.
 
     `places` holds each row's number in its source, counted in `unit`s, for messages. A hosted
-    data set has a `source`, and says itself which columns are `inputs` and `outputs`.
+    data set has a `source`, and says itself which columns are `inputs` and `outputs`. `guess` is a
+    note on a header that may be data, for a user who has not shown that they know its names.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Table:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     source: str | None = None
+    guess: str = ""
 
 
 def is_empty(value: Any) -> bool:

@@ -154,3 +154,18 @@ def test_a_column_named_as_labels_is_classification_however_few_its_rows():
 def test_doubt_about_the_task_names_the_flag(values):
     with pytest.raises(InputError, match="--task"):
         infer_task(cases_with(values))
+
+
+@pytest.mark.parametrize("first", ["hi,greeting", "Where do I find my PIN?,question"])
+def test_a_first_row_that_may_be_data_is_noted_until_a_column_is_named(save, first):
+    path = save(f"{first}\nmy parcel is late,shipping\nrefund me,billing\n")
+    with pytest.warns(UserWarning, match="Took line 1 for the header.*--columns"):
+        load_cases(path)
+    assert load_cases(path, inputs=first.split(",")[0]).notes == []
+    assert load_cases(path, header_row=1).notes == []
+    assert len(load_cases(path, columns="text,label")) == 3
+
+
+@pytest.mark.parametrize("text", ["text,queue\nlate,shipping\n", "frage,zahl\nzwei mal zwei,4\n"])
+def test_a_plain_header_needs_no_note(save, text):
+    assert load_cases(save(text)).notes == []
