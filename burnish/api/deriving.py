@@ -82,11 +82,14 @@ def duplicated(store: Store, source: RunRecord, changes: Changes) -> Derived:
         # Its first prompt has learned from the train cases, which must not become test cases.
         experiment = _changed(store, source, changes, prompts_from_dict(spec["start"]))
         return _on_the_same_split(store, source, experiment)
-    split = {key: spec["settings"][key] for key in ("seed", "train_ratio")}
-    same_split = all(changes.settings.get(key, value) == value for key, value in split.items())
-    draft = _draft(store, source) if same_split else None
-    experiment = _changed(store, source, changes, draft)
-    return Derived(source, experiment, make_plan(experiment), ["drafted"] if draft else [])
+    if draft := _draft(store, source):
+        plan = make_plan(experiment := _changed(store, source, changes, draft))
+        # A seed, a ratio or a larger budget may hold out cases that the draft was written from.
+        seen = {case.id for case in Runs(store).cases(source)["train"]}
+        if seen <= {case.id for case in plan.splits["train"]}:
+            return Derived(source, experiment, plan, ["drafted"])
+    experiment = _changed(store, source, changes, None)
+    return Derived(source, experiment, make_plan(experiment))
 
 
 def _draft(store: Store, source: RunRecord) -> Mapping[str, Prompt] | None:

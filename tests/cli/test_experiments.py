@@ -150,3 +150,12 @@ def test_delete_refuses_a_running_run_and_otherwise_leaves_no_rows(lab):
         lab.ok("delete", "cases")
         for table in ("runs", "cases", "calls", "candidates", "rollouts", "events"):
             assert not store.query(f"SELECT * FROM {table}")
+
+
+def test_a_draft_is_not_kept_where_a_larger_budget_would_test_its_cases(lab):
+    flags = ["--model", "openai:target", "--base-url", lab.server.url]
+    lab.json("optimize", "cases.csv", *flags, "--rewriter", "openai:rewriter", "--max-calls", 50)
+    assert lab.json("duplicate", "cases")["prompts"]["main"]["text"]
+    larger = lab.json("duplicate", "cases", "--max-calls", 500)
+    assert len(split_of(larger["name"])["train"]) < len(split_of("cases")["train"])
+    assert not larger["prompts"]["main"]["text"]
