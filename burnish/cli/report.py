@@ -51,7 +51,7 @@ def _default_path(name: str) -> Path:
 def ui(port: Port = 7433) -> None:
     """Browse every run in the store, live, on this machine only."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise InputError("The dashboard needs the ui extra: pip install 'burnish[ui]'")
+        raise InputError("The dashboard needs the ui extra: pip install '.[ui]' in a checkout.")
     from burnish.report.dashboard import listen, server_for
 
     with Store(read_only=True) as store, listen(port) as listener:

@@ -38,7 +38,7 @@ def _spans() -> type[Destination]:
     try:
         from burnish.tracking import spans
     except ImportError:
-        raise InputError("OpenTelemetry is missing; pip install 'burnish[otel]'.") from None
+        raise InputError("OpenTelemetry is missing; install burnish with its otel extra.") from None
     if not (spans.collector() or spans.app_provider()):
         raise InputError("OpenTelemetry has no collector; set OTEL_EXPORTER_OTLP_ENDPOINT.")
     return spans.Spans
