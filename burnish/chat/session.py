@@ -121,7 +121,7 @@ class Streaming:
                     raise
         whole = self.model.invoke(messages)
         self.streams = False
-        yield AIMessageChunk(whole.content, response_metadata=whole.response_metadata)
+        yield AIMessageChunk(content=whole.content, response_metadata=whole.response_metadata)
 
     def _extend(self, shown: str, visible: str) -> str:
         self.show(visible[len(shown) :] if visible.startswith(shown) else f"\n{visible}")
