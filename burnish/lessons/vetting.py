@@ -42,8 +42,10 @@ def read_proposal(reply: Reply) -> Proposal:
     labelled = parts.get("rule", parts.get("instruction"))
     rule = _first_line(before if labelled is None else labelled)
     critique = _first_line(parts.get("critique", ""))[:MAX_RULE_LENGTH]
-    if _NONE.match(rule):
-        return Proposal(critique, None)
+    if none := _NONE.match(rule):
+        # "None, just do it my way" neither declines nor gives a rule.
+        muddled = re.match(r", (?!because|since|as|th|it)", rule[none.end() :])
+        return Proposal(critique, "" if muddled else None)
     unfinished = reply.cut_off and rule in reply.text.strip().rpartition("\n")[2]
     usable = not unfinished and (labelled is not None or words.orders(rule))
     return Proposal(critique, rule if usable else "")
