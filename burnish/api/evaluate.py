@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from burnish.api.arguments import as_cases, as_program, as_scorecard
-from burnish.api.optimize import checked_budget, settings_from
+from burnish.api.optimize import checked_budget, logger, settings_from
 from burnish.api.sync import synchronous
 from burnish.core import Budget, Case
 from burnish.core.case import as_measured
 from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
+from burnish.programs.base import Program
 from burnish.programs.predicted import Predicted
 from burnish.prompts.bundle import Bundle
 from burnish.runs.evaluation import Assessment, Evaluation
@@ -41,6 +42,8 @@ async def aevaluate(
         if (program is None) == (predicted is None):
             raise InputError("Give either a program to run, or the column of predicted outputs.")
         loaded = as_cases(cases, program, predicted)
+        for note in getattr(loaded, "notes", ()) if loaded is not cases else ():
+            logger.warning(note)
         scorecard, task = as_scorecard(evaluators, loaded)
         subject = Predicted(predicted) if predicted else program
         chosen, limit = settings_from(settings), checked_budget(budget)
@@ -66,6 +69,9 @@ def assessment_of(
     base_url: str | None = None,
 ) -> Assessment:
     live = None
+    own_models = isinstance(subject, Program) and not subject.needs_model
+    if own_models and (model or base_url) and not scorecard.calls_per_case:
+        logger.warning("The model and base URL are for judges alone here, and there is none.")
     if isinstance(subject, Result):
         live, model = subject._program, subject._model if model is None else model
         subject = subject.bundle

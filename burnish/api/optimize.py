@@ -171,6 +171,7 @@ def find_or_create(
     store: Store, experiment: Experiment, name: str | None
 ) -> tuple[RunRecord, bool]:
     if name is not None and (record := Runs(store).find(name)):
+        experiment.program.check(experiment.cases)  # It may settle a part of the program's spec.
         experiment.check_unchanged(name, record.spec)
         return record, False
     plan = make_plan(experiment)

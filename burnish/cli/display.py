@@ -34,7 +34,8 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
         "Models": _models(experiment),
         "Search": f"{experiment.strategy.name}, seed {experiment.settings.seed}",
         "Budget": caps + (f"; {aside}" if plan.test_calls else ""),
-        "Estimate": estimate and f"about {estimate}, if the whole budget is used",
+        "Estimate": estimate
+        and f"about {estimate}, if the whole budget is used; many demos add tokens",
     }
     for heading, text in lines.items():
         if text:

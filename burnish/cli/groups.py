@@ -16,7 +16,7 @@ def option(panel: str, flag: str, metavar: str | None, text: str) -> Any:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Spread each dataclass parameter into its fields, and gather them again for the call."""
     parameters = inspect.signature(command).parameters
-    groups = {
+    groups: dict[str, Any] = {
         name: parameter.annotation
         for name, parameter in parameters.items()
         if dataclasses.is_dataclass(parameter.annotation)

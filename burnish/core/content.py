@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 # These would steer a terminal, hide or reorder what is shown, or could not be written as UTF-8.
@@ -16,6 +17,8 @@ def _plain(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, type):

@@ -128,8 +128,8 @@ def _embedding_function(source: Any, description: Mapping[str, Any]) -> Embed:
         raise _not_embeddings(name)
     if not find_spec("fastembed"):
         raise InputError(
-            "Scoring by similarity needs embeddings. Install the embedded model with "
-            "pip install 'burnish[local]', or give the evaluator "
+            "Scoring by similarity needs embeddings. Install burnish with its "
+            "`local` extra, or give the evaluator "
             'embeddings="openai:text-embedding-3-small" or a LangChain Embeddings object.'
         )
     return lambda texts: _local_model().embed(texts, batch_size=32)

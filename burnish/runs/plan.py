@@ -16,6 +16,7 @@ from burnish.runs.experiment import Experiment
 CALLS_WITHOUT_A_BUDGET = 600
 FEWEST_TEST_CASES = 10
 _FEWEST_VALIDATION_CASES = 8
+_TURN_TOKENS = 10
 _GROWTH_TOKENS = 150  # About what rules or demos add to a call, over a whole run.
 
 Splits = Mapping[str, Sequence[Case]]
@@ -129,10 +130,12 @@ def _per_call(experiment: Experiment) -> dict[str, float | None]:
     models = [*experiment.roles.models.values(), *experiment.program.models, *judges]
     tariffs = [checked_tariff(describe_model(model), budget) for model in models]
     sample = experiment.cases[:500]
-    prompts = [len(prompt.text) for prompt in experiment.program.prompts.values()] or [0]
-    sent = (fmean(prompts) + fmean(len(case.text) for case in sample)) / CHARACTERS_PER_TOKEN
-    sent += _GROWTH_TOKENS
+    draft = experiment.scorecard.describe_answer()
+    prompts = [len(prompt.text or draft) for prompt in experiment.program.prompts.values()] or [0]
+    given = fmean(len(case.text) for case in sample) / CHARACTERS_PER_TOKEN
     received = fmean(len(as_text(case.expected)) for case in sample) / CHARACTERS_PER_TOKEN + 1
+    demos = (experiment.settings.demos or 0) * (given + received + _TURN_TOKENS)
+    sent = fmean(prompts) / CHARACTERS_PER_TOKEN + given + max(_GROWTH_TOKENS, demos)
     tariff = tariffs[0] if tariffs and all(tariffs) else None
     cost = tariff(int(sent), int(received)) if tariff else None
     return {"calls": 1, "tokens": sent + received, "cost": cost}

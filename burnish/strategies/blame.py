@@ -17,6 +17,7 @@ _TRIES = 8  # Older rewrites say little: a prompt that was at fault may have bee
 _HOPE = 0.3  # The share of its failures that a first rewrite is expected to mend.
 _BYSTANDER = 0.1
 _SHARPNESS = 3
+_REMEMBERED = 200  # Candidates; more would make every rewrite slower as a run goes on.
 
 
 async def blame(search: Search, parent: Candidate, failures: Sequence[Outcome], salt: str) -> str:
@@ -80,7 +81,7 @@ def _promise(search: Search) -> dict[str, float]:
 
 def _gains(search: Search) -> dict[str, list[float]]:
     train, gains = {case.id: case for case in search.train}, defaultdict(list)
-    for child in search.candidates.values():
+    for child in list(search.candidates.values())[-_REMEMBERED:]:
         if "blamed" in child.notes and search.status(child) != "pending":
             shown = [train[id] for id in child.notes["shown"]]
             gain = compare(search, child, search.candidates[child.parents[0]], shown).gain
