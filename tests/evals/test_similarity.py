@@ -66,7 +66,7 @@ async def test_an_unknown_model_stops_the_run(grade, provider):
 
 def test_without_embeddings_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastembed", None)
-    with pytest.raises(InputError, match=r"burnish\[local\]"):
+    with pytest.raises(InputError, match="`local` extra"):
         Scorecard([Similarity()], [Case({}, "a")])
 
 
