@@ -1,9 +1,10 @@
 """Blame beside round-robin, on a simulated three-node app with one faulty prompt.
 
-    python -m benchmarks.blame [--seeds 3] [--calls 3000]
+    python -m benchmarks.blame [--seeds 3] [--calls 3000] [--topics 16] [--goal 0.9]
 
 Each seed puts the fault in each node in turn. A run ends when a candidate that the search has
-accepted is right on 90% of all tickets, or when its budget is spent.
+accepted is right on the goal's share of all tickets, or when its budget is spent. More topics
+take more rewrites to learn.
 """
 
 import argparse
@@ -25,8 +26,6 @@ from burnish.evals import Label
 from burnish.strategies.blame import blame
 from burnish.strategies.standings import leader
 from tests.support.pipeline import NODES, Pipeline
-
-GOAL = 0.9
 
 
 class InProcess(BaseChatModel):
@@ -54,22 +53,22 @@ async def round_robin(search, parent, failures, salt):
     return NODES[(search.round + int(salt)) % len(NODES)]
 
 
-def run(choose, faulty, seed, opaque, budget):
+def run(choose, faulty, seed, opaque, given):
     """The calls needed to reach the goal (None if never), and the faulty node's share."""
-    world, needed = Pipeline(faulty, seed=seed, opaque=opaque), None
+    world, needed = Pipeline(faulty, seed=seed, opaque=opaque, topics=given.topics), None
 
     async def watched(search, parent, failures, salt):
         nonlocal needed
-        if world.accuracy(leader(search).prompts) >= GOAL:
+        if world.accuracy(leader(search).prompts) >= given.goal:
             needed = search.spent
             raise Reached
         return await choose(search, parent, failures, salt)
 
     graph = world.graph(InProcess(reply=world.reply))
-    options = {"budget": burnish.Budget(calls=budget), "strategy": "reflect", "seed": seed}
+    options = {"budget": burnish.Budget(calls=given.calls), "strategy": "reflect", "seed": seed}
     with patch("burnish.strategies.rewriting.blame", watched), suppress(Reached):
         result = burnish.optimize(graph, world.cases(200), [Label()], **options)
-        if world.accuracy(result.prompts) >= GOAL:
+        if world.accuracy(result.prompts) >= given.goal:
             needed = result.spent.calls
     return needed, world.rewrites[faulty] / max(1, world.rewrites.total())
 
@@ -78,14 +77,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--calls", type=int, default=3000)
+    parser.add_argument("--topics", type=int, default=16)
+    parser.add_argument("--goal", type=float, default=0.9)
     given = parser.parse_args()
     logging.getLogger("burnish").setLevel(logging.ERROR)
-    print("| Hand-overs | Choice | Rewrites at the faulty node | Reached 90% | Median calls |")
+    print("| Hand-overs | Choice | Rewrites at the faulty node | Reached the goal | Median calls |")
     print("| --- | --- | --- | --- | --- |")
     for opaque, choose in product((False, True), (blame, round_robin)):
         with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, BURNISH_HOME=home):
             trials = product(NODES, range(given.seeds))
-            runs = [run(choose, faulty, seed, opaque, given.calls) for faulty, seed in trials]
+            runs = [run(choose, faulty, seed, opaque, given) for faulty, seed in trials]
         calls = median(needed or float("inf") for needed, _ in runs)
         cells = [
             "opaque" if opaque else "readable",
