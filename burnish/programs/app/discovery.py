@@ -80,7 +80,7 @@ class Survey:
         async def work(trace: Trace) -> None:
             self._note_spending(trace)
             try:
-                await self.invoker.invoke(Binder((), {}), trace, watcher)
+                watcher.result = await self.invoker.invoke(Binder((), {}), trace, watcher)
             finally:
                 self._note_spending(trace)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,7 @@ class Interface:
     """`in_context` names the fields of the graph's context, which a column may fill too."""
 
     def __init__(self, app: Chain, output: str | None, in_context: Collection[str]) -> None:
-        self._app, self._output, self._in_context = app, output, in_context
+        self._app, self.output, self._in_context = app, output, in_context
         self._builder: Any = getattr(app, "builder", None)
 
     @cached_property
@@ -56,10 +57,17 @@ class Interface:
     def check(self, cases: Sequence[Case]) -> None:
         for case in {tuple(case.inputs): case for case in cases}.values():
             self.input(case)
-        if self._builder:
-            keys = list(self._builder.schemas[self._builder.output_schema])
-            if keys != ["__root__"] and (self._output or "messages" not in keys):
-                self._answer_key(keys, self.input(cases[0]))
+        keys = self._output_keys
+        if keys and keys != ["__root__"] and (self.output or "messages" not in keys):
+            given, column = self.input(cases[0]), getattr(cases, "expected_column", None)
+            written = _written(keys, given)
+            if not self.output and column in written and column != _likeliest(written):
+                self.output = column
+            self._answer_key(keys, given)
+
+    @cached_property
+    def _output_keys(self) -> list[str]:
+        return list(self._builder.schemas[self._builder.output_schema]) if self._builder else []
 
     def context(self, case: Case) -> dict[str, Any]:
         return {name: value for name, value in case.inputs.items() if name in self._in_context}
@@ -110,35 +118,68 @@ class Interface:
         ]
 
     def answer(self, result: Any, given: Any) -> Any:
-        if not self._output and not isinstance(result, Mapping):
+        if not self.output and not isinstance(result, Mapping):
             return _plain(result)
         state = fields_of(result)
         if state is None:
             raise InputError(f"The app returns a {type(result).__name__}; leave out --output.")
-        if self._output:
-            return _plain(_at(state, self._output))
+        if self.output:
+            return _plain(_at(state, self.output))
         if state.get("structured_response") is not None:
             return state["structured_response"]
         if state.get("messages") and not isinstance(state["messages"][-1], HumanMessage):
             return _plain(state["messages"][-1])
-        if not self._builder:
-            return state
-        keys = list(self._builder.schemas[self._builder.output_schema])
-        return _plain(_at(state, self._answer_key(keys, given)))
+        if self._builder:
+            return _plain(_at(state, self._answer_key(self._output_keys, given)))
+        # A chain of `assign` steps returns its inputs and its workings beside the answer.
+        key = _likeliest(_written(list(state), given)) if _echoes(state, given) else None
+        return _plain(state[key]) if key else state
+
+    def check_answers(self, results: Sequence[tuple[Case, Any]]) -> None:
+        """A state with `messages` shows only when it has run that the answer goes elsewhere."""
+        if self.output or "messages" not in self._output_keys or not results:
+            return
+        written: list[str] = []
+        for case, result in results:
+            given = self.input(case)
+            with suppress(LookupError):
+                self.answer(result, given)
+                return
+            written += [k for k in self._output_keys if k in result and k not in given]
+        if written and not any("__interrupt__" in result for _, result in results):
+            raise _unclear(list(dict.fromkeys(written)))
 
     def _answer_key(self, keys: Sequence[str], given: Any) -> str:
-        if self._output and self._output.partition(".")[0] in keys:
-            return self._output
-        if self._output:
-            raise InputError(f"The app's state has no '{self._output}'; it has {listed(keys)}.")
-        written = [key for key in keys if key not in (fields_of(given) or ())] or list(keys)
-        likely = written if len(written) == 1 else [key for key in _ANSWERS if key in written]
-        if len(likely) != 1 and "messages" not in keys:
-            raise InputError(
-                f"The app's answer could be any of {listed(written)}; choose with --output KEY "
-                "(output= on burnish.App)."
-            )
-        return likely[0] if likely else "messages"
+        if self.output and self.output.partition(".")[0] in keys:
+            return self.output
+        if self.output:
+            raise InputError(f"The app's state has no '{self.output}'; it has {listed(keys)}.")
+        written = _written(keys, given)
+        if not (key := _likeliest(written)) and "messages" not in keys:
+            raise _unclear(written)
+        return key or "messages"
+
+
+def _written(keys: Sequence[str], given: Any) -> list[str]:
+    return [key for key in keys if key not in (fields_of(given) or ())] or list(keys)
+
+
+def _likeliest(keys: Sequence[str]) -> str | None:
+    likely = keys if len(keys) == 1 else [key for key in _ANSWERS if key in keys]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _unclear(keys: Sequence[str]) -> InputError:
+    return InputError(
+        f"The app's answer could be any of {listed(keys)}; choose with --output KEY "
+        "(output= on burnish.App)."
+    )
+
+
+def _echoes(result: Mapping[str, Any], given: Any) -> bool:
+    if isinstance(given, Mapping):
+        return given.keys() < result.keys()
+    return any(value is given for value in result.values())
 
 
 def _at(state: Mapping[str, Any], path: str) -> Any:
@@ -160,6 +201,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[-1], BaseMessage):
         value = value[-1]
     match value:
+        case Enum():
+            value = value.value
         case BaseMessage():
             value = str(value.text)
         case {"role": "assistant", "content": text} | ("assistant" | "ai", text):

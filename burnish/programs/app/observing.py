@@ -39,6 +39,7 @@ class Observation:
 class Watcher(Onlooker):
     def __init__(self, case: Case) -> None:
         self.case, self.error = case, ""
+        self.result: Any = None
         self.began({})
 
     def began(self, context: dict[str, Any]) -> None:

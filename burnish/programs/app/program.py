@@ -96,6 +96,8 @@ class App(Program):
             self._found = _resumed(earlier, await findings_of(survey))
         else:
             await survey.explore(cases)
+            finished = [(each.case, each.result) for each in survey.watchers if each.result]
+            self._invoker.interface.check_answers(finished)
             self._found = await findings_of(survey)
         self.calls_per_case, self._restored = self._found.calls_per_case, False
         for name in self.prompts:
@@ -144,7 +146,7 @@ class App(Program):
         return {
             "kind": self.kind,
             "target": self._target if self._context is None else None,
-            "output": self._output,
+            "output": self._invoker.interface.output,
             "only": self._only,
             "freeze": self._freeze,
             "recursion_limit": self._limits[0],

@@ -1,5 +1,6 @@
 import sqlite3
 from dataclasses import dataclass
+from enum import Enum
 from operator import itemgetter
 from typing import TypedDict
 
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 import burnish
 from burnish import App, Budget, Case, InputError
 from burnish.evals import Exact
-from tests.support.apps import State, asking, line, questions
+from tests.support.apps import State, asking, bench, line, questions
 
 BUDGET = Budget(calls=50)
 
@@ -57,6 +58,9 @@ APPS = {
     "itemgetter": lambda model: {"q": itemgetter("question")} | ChatPromptTemplate(["{q}"]) | model,
     "dict function": lambda model: RunnableLambda(only_value) | model,
     "assign": lambda model: RunnablePassthrough.assign(a=len) | itemgetter("question") | model,
+    "assigned answer": lambda model: RunnablePassthrough.assign(
+        size=len, answer=itemgetter("question") | model
+    ),
     "pydantic state": lambda model: line(
         ("a", lambda state: {"answer": model.invoke(state.question).text}), state=Typed
     ),
@@ -103,6 +107,34 @@ def test_a_misfit_is_refused_before_any_call(options, state, column, message, se
     with pytest.raises(InputError, match=message):
         first(App(line(asking(server.model()), state=state), **options), Case({column: "Hi"}, "x"))
     assert not server.requests
+
+
+def test_the_key_named_like_the_expected_column_is_the_answer_and_the_run_remembers_it(server):
+    rows = [{"question": f"Why {n}?", "label": ("ok", "no")[n % 2]} for n in range(40)]
+    graph = line(asking(server.model(), key="label"), state=Vague)
+    cases, options = burnish.load_cases(rows, expected="label"), {"name": "a", "strategy": "demos"}
+    for _ in range(2):
+        result = burnish.optimize(graph, cases, budget=Budget(calls=80), **options)
+    assert result.test.baseline > 0
+    assert result.bundle.program["output"] == "label"
+
+
+async def test_a_state_whose_messages_never_hold_the_answer_is_refused_by_discovery(server):
+    class Routed(Chat):
+        queue: str
+
+    def route(state):
+        return {"tone": "dry", "queue": server.model().invoke(state["messages"]).text}
+
+    async with bench(line(route, state=Routed)) as rig:
+        with pytest.raises(InputError, match="any of 'tone', 'queue'; choose with --output"):
+            await rig.discover()
+
+
+def test_an_enum_is_its_value_and_a_chains_own_dict_stays_whole():
+    colour, record = Enum("Colour", {"RED": "red"}), {"answer": "a", "reason": "b"}
+    assert first(line(("a", lambda state: {"answer": colour.RED}))).output == "red"
+    assert first(RunnableLambda(lambda question: record)).output == record
 
 
 def test_output_picks_a_nested_key():
