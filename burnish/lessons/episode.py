@@ -39,9 +39,10 @@ class Episode:
 
     @property
     def request(self) -> str:
-        """The task now in hand: the first message, or the latest that began a new task."""
+        """The task now in hand: the latest message to name one, else the first after greetings."""
         said = [message["content"] for message in self.messages if message["role"] == "user"]
-        return next(filter(words.is_new_task, reversed(said)), said[0] if said else "")
+        said = [text for text in said if not words.is_greeting(text)]
+        return next(filter(words.names_a_task, reversed(said)), said[0] if said else "")
 
     def feedback(self) -> Iterator[Feedback]:
         """The user's turns that may hold a wish, each once."""

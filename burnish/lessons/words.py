@@ -185,6 +185,16 @@ def is_new_task(text: str) -> bool:
     return bool(_NEW_TASK.search(text.strip()[:2000])) and not retry
 
 
+def names_a_task(text: str) -> bool:
+    """A new task, or a need for a kind of text, as in "I need a story about a fox"."""
+    errand = _ERRAND.search(text)
+    return is_new_task(text) or bool(errand and not errand[0].lower().endswith("to "))
+
+
+def is_greeting(text: str) -> bool:
+    return bool(re.fullmatch(r"\W*(hi|hello|hey|good \w+)( there)?\W*", text[:60], re.I))
+
+
 def is_errand(text: str) -> bool:
     """Whether a text may only say what the user came for, as in "I want to close my account"."""
     return bool(_ERRAND.search(text))
