@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+EVERYTHING := --editable '.[local,ui,studio,otel,dask,dev]'
 
 .PHONY: demo test lint studio browser
 
@@ -8,7 +9,7 @@ demo: .venv/.local
 	$(BIN)/burnish demo
 
 test: .venv/.dev browser
-	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,10 +32,13 @@ $(BIN)/python:
 
 .venv/.local: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing burnish and the embedded model's runtime into .venv"
-	$(INSTALL) '.[local]'
+	$(PIP) --editable '.[local]'
 	@touch $@
 
+# uv is much the quicker, but pip knows of any mirror that pip was set up with.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing burnish, its extras and the test tools into .venv"
-	$(INSTALL) '.[local,ui,studio,otel,dask,dev]'
+	$(PIP) uv
+	$(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt $(EVERYTHING) \
+	  || $(PIP) $(EVERYTHING)
 	@touch $@ .venv/.local
