@@ -161,6 +161,9 @@ def _split(experiment: Experiment, rollouts: float | None) -> Splits:
 def _warnings(experiment: Experiment) -> list[str]:
     warnings = [*audit(experiment.cases, experiment.task or "generation")]
     warnings += [*experiment.scorecard.warnings, *experiment.program.warnings]
+    judges = [each for each in experiment.scorecard.evaluators if each.calls_per_case]
+    if any(is_local(each.model or experiment.roles.models.get("judge")) for each in judges):
+        warnings.append("The embedded model is too small to judge; give the judge a larger one.")
     if experiment.parent and experiment.settings.train_ratio is not None:
         warnings.append(seen_before(experiment.parent))
     return warnings
