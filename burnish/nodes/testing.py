@@ -14,7 +14,7 @@ from burnish.nodes.state import State
 from burnish.prompts.bundle import Bundle
 from burnish.runs.advice import advise
 from burnish.runs.result import Result, TestScores
-from burnish.runs.run import Run
+from burnish.runs.run import SPARE_CALLS, Run
 from burnish.runs.summaries import scored, usage
 from burnish.store.runs import Runs
 
@@ -28,7 +28,7 @@ async def test(run: Run) -> State:
     ledger.held = 0
     # Where a cap or a crash may cut it short, taking turns in blocks leaves pairs, not one side.
     sure = ledger.affordable() >= 2 * len(cases) * run.runner.calls_per_rollout
-    crash_proof = run.search.concurrency <= 0.6 * len(cases)
+    crash_proof = run.search.concurrency - SPARE_CALLS <= 0.4 * len(cases)
     exact = sure and crash_proof and ledger.budget.caps.keys() == {"calls"}
     block = len(cases) if exact else max(_SMALLEST_BLOCK, len(cases) // 4)
     for _ in range(2):  # The second pass takes up cases that a fault left unscored.

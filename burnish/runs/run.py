@@ -20,6 +20,8 @@ from burnish.store.history import History
 from burnish.store.runs import RunRecord, Runs
 from burnish.strategies.search import Search
 
+SPARE_CALLS = 8  # Held for those that a crash during the test would leave charged and unanswered.
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -89,7 +91,7 @@ class Run:
         calls = len(self.test_cases) * tests_per_case(self.experiment) * per_rollout
         wasted = (meter.faults["timeout"] + meter.faults["dropped"]) / max(1, meter.ledger.calls)
         varies = per_rollout != round(per_rollout)
-        orphans = min(meter.slots.size, len(self.test_cases) // 3)  # Of a crash during the test.
+        orphans = min(SPARE_CALLS, len(self.test_cases) // 3)
         margin = 1.5 * min(wasted, 0.5) + 0.15 * varies
         meter.ledger.held = math.ceil(calls * (1 + margin) + max(orphans, 0.02 * calls))
 

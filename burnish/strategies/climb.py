@@ -10,7 +10,7 @@ from burnish.strategies.failures import flawless, searched_enough
 from burnish.strategies.racing import compare, halve, race
 from burnish.strategies.search import Search
 from burnish.strategies.sharing import PATIENCE, Operator, next_turn, usual_round
-from burnish.strategies.standings import Turn, block_size, final_share, leader, spare
+from burnish.strategies.standings import Turn, block_size, final_share, leader, leaders, spare
 
 _FINALISTS = 4
 _UPSET = 0.8  # The leader has beaten its ancestors once, so they must be this sure to unseat it.
@@ -47,9 +47,9 @@ class Climb(Strategy):
         return Selection(leader(search), self._reason_to_stop(search))
 
     async def choose(self, search: Search) -> Candidate:
-        best = leader(search)
-        if best.id == search.baseline.id:
-            return best
+        best = _latest_provable(search)
+        if best.id == search.baseline.id or best.id != leader(search).id:
+            return best if await beats_baseline(search, best) else search.baseline
         rollouts = min(search.remaining, 2 * final_share(search))
         if compare(search, best, search.baseline, search.validation).chance <= _CLEAR:
             rollouts //= 2  # The rest is for the race against the baseline.
@@ -78,6 +78,16 @@ class Climb(Strategy):
         if search.round - max(gained, default=0) >= PATIENCE:
             return f"{PATIENCE} rounds in a row brought no gain"
         return None if next_turn(search, self.operators) else "nothing was left to try"
+
+
+def _latest_provable(search: Search) -> Candidate:
+    """The leader, unless the budget ran out before it could be scored on validation."""
+    enough = min(block_size(search), len(search.validation))
+    for each in leaders(search, _FINALISTS):
+        scored = compare(search, each, search.baseline, search.validation).cases
+        if each.id != search.baseline.id and scored + search.remaining >= enough:
+            return each
+    return leader(search)
 
 
 async def _without_demos(search: Search) -> list[Candidate]:
