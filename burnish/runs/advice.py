@@ -54,7 +54,7 @@ def _bad_replies(run: Run, winner: Candidate) -> Iterator[str]:
         if cut > len(rollouts) / 10:
             yield (
                 f"The {name}'s reply was cut off on {cut} of {len(rollouts)} cases. If its answers "
-                "come late in the reply, that understates its score; {cap} gives room."
+                f"come late in the reply, that understates its score; {cap} gives room."
             )
         errors = Counter(each.error for each in rollouts if each.error)
         if errors.total() > len(rollouts) / 10:

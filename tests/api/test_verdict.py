@@ -87,3 +87,8 @@ def test_rejected_rewrites_are_never_run_and_are_explained(server):
     assert (result.verdict, result.test.gain_interval) == ("no_reliable_gain", (0, 0))
     assert "cut off" in str(result) and "--rewriter" in str(result)
     assert not any("BROKEN" in text_of(body) for body in server.requests)
+
+
+def test_replies_that_were_cut_off_are_explained(server):
+    server.script = lambda body: Answer("Let me see", "length")
+    assert "cut off on" in (said := str(optimize_on(server, 60))) and "--reply-tokens" in said
