@@ -13,6 +13,9 @@ from burnish.strategies.racing import together
 from burnish.strategies.rewriter import constraints, first_that_fits
 from burnish.strategies.search import Search
 
+# The size of DE's step. Given all that differ, a child takes on every fault of both prompts.
+_PASSAGES = 3
+
 
 async def role_by_role(
     search: Search, make: Callable[[str], Awaitable[Prompt]]
@@ -34,13 +37,14 @@ async def mutate(search: Search, prompt: Prompt, salt: str) -> Prompt:
 async def add_difference(
     search: Search, base: Prompt, first: Prompt, second: Prompt, salt: str
 ) -> Prompt:
-    """Mutate the passages that only one of two prompts has, and work them into the base."""
+    """Mutate a few passages that only one of two prompts has, and work them into the base."""
     change = Change(first.text, second.text)
-    differing = "\n".join(passage.text for passage in (*change.removed, *change.added))
+    differing = [passage.text for passage in (*change.removed, *change.added)]
     if not differing:
         # In a population that has converged, nothing else would bring anything new.
         return await mutate(search, base, salt)
-    parts = await _step(search, "evolve_parts", Prompt(base.name, differing), salt)
+    drawn = search.rng("passages", salt, base.name).sample(differing, len(differing))[:_PASSAGES]
+    parts = await _step(search, "evolve_parts", Prompt(base.name, "\n".join(drawn)), salt)
     return await _step(search, "evolve_combine", base, salt, parts=parts.text)
 
 

@@ -33,6 +33,11 @@ def test_the_difference_of_two_others_is_mutated_worked_into_the_best_and_crosse
     assert (child.operator, parents) == ("de", [START, BEST, GOOD])
 
 
+def test_a_step_takes_at_most_three_of_the_passages_that_differ(farm):
+    farm.evolve(DE(3, 1, seeds=["Aa.\nBb.\nCc.\nDd.", "Ee.\nFf.\nGg.\nHh."]))
+    assert [len(blocks[0].splitlines()) for blocks, _ in farm.asked("parts")] == [3, 3, 3]
+
+
 def test_a_child_replaces_only_its_own_member_and_only_if_it_is_better(farm):
     children = {START: "Child skill 1.", GOOD: "Equal skill 4.", BEST: "Worse skill 6."}
     farm.replies["cross"] = lambda blocks: children[blocks[1]]
