@@ -95,11 +95,16 @@ def run(options):
     results = {pair: [] for pair in product(options.wishes, options.methods)}
     store = InMemoryStore()
     for number, (wish, method) in product(range(options.episodes), results):
+        if len(results[wish, method]) < number:
+            continue
         user = SimulatedUser(WISHES[wish], tries=options.tries)
         memory = Memory(store, f"{wish}/{method}")
         learning = method if number + 1 < options.episodes else "none"
         graph = episode_graph(model, user, memory=memory, method=learning, reflector=reflector)
-        end = graph.invoke({"request": REQUESTS[number]})
+        try:
+            end = graph.invoke({"request": REQUESTS[number]})
+        except OutOfTime:
+            continue
         results[wish, method].append(end)
         outcome = f"{end['turns']} turns{'' if end['satisfied'] else ', gave up'}"
         print(f"{number + 1} {wish}, {method}: {outcome}", end["changes"], file=sys.stderr)
@@ -117,6 +122,8 @@ def print_table(results, options):
 
 
 def summary(episodes):
+    if not episodes:
+        return "not run"
     satisfied = sum(episode["satisfied"] for episode in episodes)
     return f"{fmean(episode['turns'] for episode in episodes):.2f} ({satisfied}/{len(episodes)})"
 
@@ -134,7 +141,8 @@ def plot(results, options):
         fills = [colour if episode["satisfied"] else "white" for episode in episodes]
         panel.plot(numbers, turns, color=colour, label=METHODS[method])
         panel.scatter(numbers, turns, c=fills, edgecolors=colour, zorder=3)
-        panel.set(title=wish, xlabel="episode", xticks=numbers, yticks=range(1, options.tries + 1))
+        panel.set(title=wish, xlabel="episode", xticks=range(1, options.episodes + 1))
+        panel.set_yticks(range(1, options.tries + 1))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("turns")
     panels[0].scatter([], [], c="white", edgecolors="black", label="The user gave up")
@@ -158,13 +166,12 @@ def main():
     parser.add_argument("--cache", type=Path, default=Path("meta_prompt_replies.json"))
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
-    try:
-        results = run(options)
-    except OutOfTime:
-        sys.exit("Out of time; run the same command again to continue.")
+    results = run(options)
     print_table(results, options)
     if options.plot:
         plot(results, options)
+    if any(len(episodes) < options.episodes for episodes in results.values()):
+        sys.exit("Out of time before the last episode; run the same command again to continue.")
 
 
 if __name__ == "__main__":
