@@ -30,7 +30,7 @@ async def test(run: Run) -> State:
     sure = ledger.affordable() >= 2 * len(cases) * run.runner.calls_per_rollout
     crash_proof = run.search.concurrency - SPARE_CALLS <= 0.4 * len(cases)
     exact = sure and crash_proof and ledger.budget.caps.keys() == {"calls"}
-    block = len(cases) if exact else max(_SMALLEST_BLOCK, len(cases) // 4)
+    block = len(cases) if cases and exact else max(_SMALLEST_BLOCK, len(cases) // 4)
     for _ in range(2):  # The second pass takes up cases that a fault left unscored.
         for start in range(0, len(cases), block):
             await asyncio.gather(*(run.runner.run(c, cases[start : start + block]) for c in pair))
