@@ -29,13 +29,18 @@ def test_the_logits_do_not_depend_on_how_much_was_cached(decoder, step):
 
 
 def test_guessing_ahead_leaves_the_reply_as_it_would_be_token_by_token(tiny, decoder):
-    generator, prompt = tiny._generator(), "abcabcabcabc"
-    ids = generator.encode(f"user:{prompt}<end>assistant:")
-    transcript, reply = decoder.recall(ids, 0), []
-    for _ in range(400):
-        reply.append(int(decoder.read(transcript, reply[-1:] or ids, 1).argmax()))
-    guesses = {n: generator._guess(ids + reply[:n]) for n in range(1, 390)}
-    assert {g[0] == reply[n] for n, g in guesses.items() if g} == {True, False}
+    generator, kinds = tiny._generator(), set()
+    # A random model's reply turns on rounding, so no one prompt is sure to bring a right guess.
+    for prompt in (f"abc{number}" * 4 for number in range(60)):
+        ids = generator.encode(f"user:{prompt}<end>assistant:")
+        transcript, reply = decoder.recall(ids, 0), []
+        for _ in range(400):
+            reply.append(int(decoder.read(transcript, reply[-1:] or ids, 1).argmax()))
+        guesses = {n: generator._guess(ids + reply[:n]) for n in range(1, 390)}
+        kinds = {guess[0] == reply[n] for n, guess in guesses.items() if guess}
+        if kinds == {True, False}:
+            break
+    assert kinds == {True, False}
     assert tiny.invoke(prompt, max_tokens=400).text == generator._tokenizer.decode(reply)
 
 
