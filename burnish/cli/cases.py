@@ -1,10 +1,12 @@
 """`burnish cases`, and the options that every command which reads a data file shares."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.groups import option
 from burnish.core import as_text
 from burnish.data import Cases, Reading, Table, audit, cases_from, infer_task, read_table
 from burnish.data.expected import unified_labels
@@ -15,10 +17,7 @@ _ROWS_SHOWN = 10
 _COLUMNS_SHOWN = 8
 _CHARACTERS_SHOWN = 120
 
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Reading the file")
-
+_option = partial(option, "Reading the file")
 
 DATA_HELP = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
 Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{DATA_HELP}.")]

@@ -1,13 +1,11 @@
 """`burnish inspect`."""
 
-import sys
-from contextlib import redirect_stdout
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr
 from burnish.cli.groups import grouped
 from burnish.cli.options import AsJson, DataOptions
 from burnish.core import Budget, Case, Spend
@@ -39,7 +37,7 @@ def inspect(
     from burnish.programs.app import App
 
     budget = Budget(calls=max_calls)
-    with redirect_stdout(sys.stderr):
+    with stdout_to_stderr():
         program, cases = App(app), list(read_cases(data, reading)) if data else []
         if not cases:
             err.print("With no file of cases, the inputs are made up and may miss some nodes.")
