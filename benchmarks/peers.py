@@ -68,14 +68,20 @@ def gepa_prompt(
 
 
 def dspy_program(
-    prompt: str, cases: Sequence[Case], model: str, base_url: str, *, calls: int, seed: int
-) -> Callable[[str], str]:
+    prompt: str, cases: Sequence[Case], target: BaseChatModel, *, calls: int, seed: int
+) -> Callable[[Case], str]:
     """DSPy's bootstrap with random search, with as many candidates as the calls allow."""
     import dspy
+    from dspy import lm15
 
-    options = {"api_key": "none", "model_type": "chat", "temperature": 0, "cache": False}
+    def complete(request: Any) -> Any:
+        turns = [(turn.role, "".join(p.text for p in turn.parts)) for turn in request.messages]
+        reply = target.invoke([("system", request.system), *turns])
+        message = lm15.Message.assistant([lm15.TextPart(reply.text)])
+        return lm15.Response(None, "target", message, "stop", lm15.Usage())
+
     dspy.configure(
-        lm=dspy.LM(f"openai/{model}", api_base=base_url, max_tokens=48, **options),
+        lm=dspy.BaseLM("target", cache=False, engine=SimpleNamespace(complete=complete)),
         adapter=dspy.ChatAdapter(use_json_adapter_fallback=False),
     )
     labels = tuple(sorted({case.expected for case in cases}))
@@ -93,9 +99,9 @@ def dspy_program(
     student = dspy.Predict(dspy.make_signature(fields, prompt))
     best = search.compile(student, trainset=train, valset=held)
 
-    def answer(text: str) -> str:
+    def answer(case: Case) -> str:
         try:
-            return str(best(text=text).label)
+            return str(best(text=case.text).label)
         except (dspy.utils.exceptions.AdapterParseError, ValueError):
             return ""
 

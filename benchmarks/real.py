@@ -1,19 +1,22 @@
 """Classification on a real model: burnish beside random demos, GEPA and DSPy.
 
-    python -m benchmarks.real GIVEN.csv UNSEEN.csv --model smollm2:360m \
+    python -m benchmarks.real GIVEN.csv UNSEEN.csv --model openai:smollm2:360m \
         --base-url http://127.0.0.1:11434/v1 [--methods burnish random gepa dspy] [--seeds 0 1 2]
 
 Each method learns from the first file within --calls, and is scored on the second by the same
-reading of labels.
+reading of labels. --classes draws a task of that many classes from larger files.
 """
 
 import argparse
 import os
 import random
 import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
 
 import burnish
 from benchmarks import peers
@@ -22,81 +25,119 @@ from burnish import Case, Demo, Prompt
 from burnish.evals import Label
 from burnish.models import chat_model
 
+METHODS = ["burnish", "random", "gepa", "dspy"]
 _DEMOS_PER_CLASS = 3
+_GIVEN_PER_CLASS, _UNSEEN_PER_CLASS = 40, 30
+_TIMEOUT = 3600  # On a CPU, one long prompt can take minutes.
+
+Answer = Callable[[Case], str]
 
 
-class Contest:
-    """Each method gives its macro-F1 on the unseen cases."""
+class Contest(BaseCallbackHandler):
+    """Each method learns from the given cases, and returns a way to answer others."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.model = options, f"openai:{options.model}"
-        self.given, self.unseen = map(burnish.load_cases, (options.given, options.unseen))
-        self.labels = sorted({case.expected for case in self.given})
+    def __init__(self, options: argparse.Namespace, given: Sequence[Case]) -> None:
+        self.options, self.given, self.calls = options, given, 0
+        self.labels = sorted({case.expected for case in given})
         self.prompt = f"Classify the request. Reply with one of: {', '.join(self.labels)}."
 
-    def burnish(self, seed: int) -> float:
+    def on_llm_end(self, *_: Any, **__: Any) -> None:
+        self.calls += 1
+
+    def burnish(self, seed: int) -> Answer:
+        where = {"model": self.options.model, "base_url": self.options.base_url}
         budget = burnish.Budget(calls=self.options.calls)
-        return self._score(
-            burnish.optimize(
-                self.prompt, self.given, model=self.model, budget=budget, seed=seed, concurrency=1
-            )
+        result = burnish.optimize(
+            self.prompt, self.given, budget=budget, seed=seed, timeout=_TIMEOUT, **where
         )
+        self.calls = result.spent.calls
+        return self._answering(result.prompts["main"])
 
-    def random(self, seed: int) -> float:
+    def random(self, seed: int) -> Answer:
         rng = random.Random(seed)
-        classes = ([case for case in self.given if case.expected == each] for each in self.labels)
-        chosen = [case for cases in classes for case in rng.sample(cases, _DEMOS_PER_CLASS)]
-        demos = tuple(Demo(case.inputs, case.expected) for case in rng.sample(chosen, len(chosen)))
-        return self._score(Prompt("main", self.prompt, demos=demos))
+        chosen = _drawn(self.given, self.labels, _DEMOS_PER_CLASS, rng)
+        demos = tuple(Demo(case.inputs, case.expected) for case in chosen)
+        return self._answering(Prompt("main", self.prompt, demos=demos))
 
-    def gepa(self, seed: int) -> float:
+    def gepa(self, seed: int) -> Answer:
         def check(case: Case, reply: str) -> bool:
-            return self._score_replies([case], [reply]) > 0
+            return self.score([case], [reply]) > 0
 
-        target = chat_model(self.model, max_tokens=16, temperature=0)
-        rewriter = chat_model(self.model, max_tokens=512)
+        models = self._model(), self._model(max_tokens=512, temperature=0.8)
         limits = {"calls": self.options.calls, "seed": seed, "workers": 1}
-        return self._score(
-            peers.gepa_prompt(self.prompt, self.given, check, target, rewriter, **limits)
-        )
+        text = peers.gepa_prompt(self.prompt, self.given, check, *models, **limits)
+        target = self._model()
+        return lambda case: target.invoke([("system", text), ("user", case.text)]).text
 
-    def dspy(self, seed: int) -> float:
-        where = (self.options.model, self.options.base_url)
+    def dspy(self, seed: int) -> Answer:
         limits = {"calls": self.options.calls, "seed": seed}
-        answer = peers.dspy_program(self.prompt, self.given, *where, **limits)
-        return self._score_replies(self.unseen, [answer(case.text) for case in self.unseen])
+        return peers.dspy_program(self.prompt, self.given, self._model(max_tokens=48), **limits)
 
-    def _score(self, program: object) -> float:
-        model = None if isinstance(program, burnish.Result) else self.model
-        return burnish.evaluate(program, self.unseen, model=model, concurrency=1).score or 0.0
-
-    def _score_replies(self, cases: Sequence[Case], replies: Sequence[str]) -> float:
+    def score(self, cases: Sequence[Case], replies: Sequence[str]) -> float:
         pairs = zip(cases, replies, strict=True)
         rows = [Case(case.inputs, case.expected, {"reply": reply}) for case, reply in pairs]
         return burnish.evaluate(None, rows, Label(self.labels), predicted="reply").score or 0.0
 
+    def _answering(self, prompt: Prompt) -> Answer:
+        target = self._model()
+        return lambda case: target.invoke(prompt.messages(case.inputs)).text
+
+    def _model(self, max_tokens: int = 24, temperature: float = 0) -> BaseChatModel:
+        model = chat_model(
+            self.options.model,
+            base_url=self.options.base_url,
+            timeout=_TIMEOUT,
+            max_tokens=max_tokens,
+            temperature=temperature,
+        )
+        model.callbacks = [self]
+        return model
+
+
+def _drawn(cases: Sequence[Case], labels: Sequence[str], each: int, rng: random.Random) -> list:
+    classes = ([case for case in cases if case.expected == label] for label in labels)
+    chosen = [case for members in classes for case in rng.sample(members, min(each, len(members)))]
+    return rng.sample(chosen, len(chosen))
+
+
+def _task(options: argparse.Namespace) -> tuple[Sequence[Case], Sequence[Case]]:
+    given, unseen = map(burnish.load_cases, (options.given, options.unseen))
+    if not options.classes:
+        return given, unseen
+    rng = random.Random(0)
+    labels = rng.sample(sorted({case.expected for case in given}), options.classes)
+    return (
+        _drawn(given, labels, _GIVEN_PER_CLASS, rng),
+        _drawn(unseen, labels, _UNSEEN_PER_CLASS, rng),
+    )
+
+
+def trial(options: argparse.Namespace, method: str, seed: int) -> tuple[float, int]:
+    """Macro-F1 on the unseen cases, and the calls that learning took. Nothing stored is shared."""
+    given, unseen = _task(options)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["BURNISH_HOME"] = home
+        contest = Contest(options, given)
+        answer, calls = getattr(contest, method)(seed), contest.calls
+        return contest.score(unseen, [answer(case) for case in unseen]), calls
+
 
 def main() -> None:
-    methods = ["burnish", "random", "gepa", "dspy"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("given")
     parser.add_argument("unseen")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--base-url", required=True)
+    parser.add_argument("--base-url")
+    parser.add_argument("--classes", type=int)
     parser.add_argument("--calls", type=int, default=600)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home:
-        os.environ |= {"BURNISH_HOME": home, "OPENAI_BASE_URL": options.base_url}
-        contest = Contest(options)
-        print_headings("Method", "Mean macro-F1", "By seed", "Minutes a seed")
-        for method in options.methods:
-            started = time.monotonic()
-            scores = [getattr(contest, method)(seed) for seed in options.seeds]
-            minutes = (time.monotonic() - started) / 60 / len(scores)
-            each = ", ".join(f"{score:.3f}" for score in scores)
-            print_row(method, f"{fmean(scores):.3f}", each, f"{minutes:.1f}")
+    print_headings("Method", "Mean macro-F1", "By seed", "Most calls")
+    for method in options.methods:
+        scores, calls = zip(*(trial(options, method, seed) for seed in options.seeds), strict=True)
+        each = ", ".join(f"{score:.3f}" for score in scores)
+        print_row(method, f"{fmean(scores):.3f}", each, max(calls))
 
 
 if __name__ == "__main__":
