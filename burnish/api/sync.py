@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
+from burnish.store.database import own_loops
+
 P = ParamSpec("P")
 T = TypeVar("T")
 _CLEAN_UP_SECONDS = 10
@@ -20,6 +22,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     It has its own thread, so it also works where a loop is running already, as in Jupyter.
     """
     loop = asyncio.new_event_loop()
+    own_loops.add(loop)
     threading.Thread(target=loop.run_forever, name="burnish", daemon=True).start()
     return loop
 

@@ -13,6 +13,7 @@ from burnish.core import Budget, Message, Reply, digest
 from burnish.errors import InputError
 from burnish.models import chat_model, describe_model, is_local
 from burnish.models.clients import new_http_client, without_retries
+from burnish.models.direct import reply_to
 from burnish.models.prices import Tariff, tariff_for
 from burnish.prompts.reading import without_thinking
 from burnish.rollouts.faults import Fault, brief, classify
@@ -34,7 +35,7 @@ class Endpoint:
 
     async def send(self, messages: Sequence[Message]) -> Answer:
         try:
-            message = await self.model.ainvoke([dict(message) for message in messages])
+            message = await reply_to(self.model, messages)
         except InputError:
             raise
         except Exception as error:

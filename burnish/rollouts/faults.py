@@ -14,7 +14,9 @@ from langchain_core import exceptions as known
 from burnish.errors import BurnishError
 from burnish.models.secrets import redact
 
-_OVERFLOW = re.compile(r"context[_ ](length|window|size)|too long|too many tokens", re.I)
+_OVERFLOW = re.compile(
+    r"context[_ ]?(length|window|size)|too long|too many tokens|input tokens exceed", re.I
+)
 _QUOTA = re.compile(r"insufficient[_ ]quota|credit balance|billing[_ ](hard|not)", re.I)
 _BY_STATUS = {401: "key", 402: "quota", 403: "key", 404: "model", 405: "model", 408: "server"}
 _BY_STATUS |= {409: "server", 413: "overflow", 429: "rate limit"}

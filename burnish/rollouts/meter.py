@@ -68,7 +68,7 @@ class Meter:
             await twin.wait()
         if request.key in self._answered:
             self._working.add(request.endpoint.id)
-            return await self._calls.store.do(self._calls.answer, request.key)
+            return await self._calls.store.do_briefly(self._calls.answer, request.key)
         self._in_flight[request.key] = asyncio.Event()
         try:
             return await self._retrying(request)(self._attempt, request, send)
@@ -121,7 +121,9 @@ class Meter:
             actual = Charge(reply.input_tokens + reply.output_tokens, reply.cost)
             self.ledger.settle(estimate, actual, typical=request.role != "rewriter")
             self._last_output[request.role, request.endpoint.id] = reply.output_tokens
-            await self._calls.store.do(self._calls.settle, call, answer, self.ledger.seconds)
+            await self._calls.store.do_briefly(
+                self._calls.settle, call, answer, self.ledger.seconds
+            )
         self._answered.add(request.key)
         self._working.add(request.endpoint.id)
         self._given_up[request.endpoint.id] = 0
@@ -144,7 +146,7 @@ class Meter:
         self.ledger.add(estimate)
         what = (request.key, request.role, request.endpoint.description["name"])
         amounts = (estimate.tokens, estimate.cost, self.ledger.seconds)
-        return await self._calls.store.do(self._calls.reserve, *what, *amounts)
+        return await self._calls.store.do_briefly(self._calls.reserve, *what, *amounts)
 
     async def _timed(self, endpoint: Endpoint, send: Send) -> Answer:
         started = time.monotonic()
@@ -159,7 +161,7 @@ class Meter:
         if fault.kind == "rate limit":
             self.slots.back_off()
         if not fault.charged:
-            await self._calls.store.do(self._calls.refund, call)
+            await self._calls.store.do_briefly(self._calls.refund, call)
             self.ledger.add(estimate, -1)
 
     def _give_up(self, fault: Fault, request: Request) -> NoReturn:

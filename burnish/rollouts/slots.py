@@ -15,6 +15,7 @@ class Slots:
         self.size = size
         self.limit = float(size)
         self._busy = 0
+        self._admitting = False
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._backed_off = -_BACK_OFF_EVERY
 
@@ -43,7 +44,14 @@ class Slots:
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiting and self._busy < int(self.limit):
+        """One at each turn of the loop: calls that start together go on queueing for the CPU."""
+        while self._waiting and self._busy < int(self.limit) and not self._admitting:
             if not (turn := self._waiting.popleft()).done():
                 self._busy += 1
                 turn.set_result(None)
+                self._admitting = True
+                turn.get_loop().call_soon(self._admit_next)
+
+    def _admit_next(self) -> None:
+        self._admitting = False
+        self._admit()

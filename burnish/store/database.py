@@ -5,11 +5,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from filelock import FileLock
 
@@ -17,6 +18,9 @@ from burnish.errors import InputError, RunError
 from burnish.store.migrations import MIGRATIONS
 
 T = TypeVar("T")
+
+# Event loops that burnish made for itself. Others, such as Studio's, may forbid blocking calls.
+own_loops: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
 def default_home() -> Path:
@@ -35,6 +39,7 @@ class Store:
         self.path = self.home / "store.sqlite"
         self._lock = threading.RLock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="burnish-store")
+        self._latest: Future[Any] | None = None
         with self._explained():
             self._connection = self._connect(read_only)
 
@@ -115,7 +120,15 @@ class Store:
 
     async def do(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do store work off the event loop, in the order that it was asked for."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        self._latest = self._thread.submit(work, *arguments)
+        return await asyncio.wrap_future(self._latest)
+
+    async def do_briefly(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Like `do`, for one row. That takes far less time than a thread's turns at the GIL."""
+        idle = self._latest is None or self._latest.done()
+        if idle and asyncio.get_running_loop() in own_loops:
+            return work(*arguments)
+        return await self.do(work, *arguments)
 
     def close(self) -> None:
         self._thread.shutdown()

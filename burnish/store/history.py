@@ -105,7 +105,7 @@ class History:
         await self._write("INSERT INTO events VALUES (?, ?, ?)", self.run, kind, body)
 
     async def _write(self, sql: str, *values: Any) -> None:
-        await self.store.do(self.store.query, sql, *values)
+        await self.store.do_briefly(self.store.query, sql, *values)
 
 
 def _candidate_body(candidate: Candidate) -> dict[str, Any]:

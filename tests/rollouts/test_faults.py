@@ -73,7 +73,8 @@ async def test_slots_back_off_and_recover():
         async with slots:
             busy += 1
             most = max(most, busy)
-            await asyncio.sleep(0)
+            for _ in range(100):
+                await asyncio.sleep(0)
             busy -= 1
 
     slots.back_off()
