@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 import burnish
+from benchmarks.disguises import DISGUISES, disguise
 from tests.support.server import Host, Simulated
 from tests.support.sim_world import START_PROMPT, WORLDS
 
@@ -26,6 +27,8 @@ class Trial(NamedTuple):
 
 def trial(host: Host, world: str, seed: int, options: argparse.Namespace) -> Trial:
     provider = Simulated(host, WORLDS[world] | {"seed": seed})
+    if options.disguise:
+        disguise(provider.world, options.disguise)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BURNISH_HOME"] = folder
         result = burnish.optimize(
@@ -69,6 +72,7 @@ def main() -> None:
     parser.add_argument("--concurrency", type=int, default=32)
     parser.add_argument("--strategy", default="auto")
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
+    parser.add_argument("--disguise", choices=DISGUISES)
     options = parser.parse_args()
     host = Host()
     print("| World | Start | True accuracy ± s.e. | Worst seed | Most calls | `improved` |")

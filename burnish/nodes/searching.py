@@ -44,7 +44,6 @@ async def choose(run: Run) -> State:
     """Freeze the winner. Nothing after this can change it."""
     run.report("choose")
     if not run.history.latest("winner"):
-        await run.search.stragglers.finish()
         winner = await run.experiment.strategy.choose(run.search)
         await run.search.stragglers.finish()
         await run.history.log("winner", {"id": winner.id})

@@ -17,6 +17,7 @@ from burnish.runs.result import Result, TestScores
 from burnish.runs.run import SPARE_CALLS, Run
 from burnish.runs.summaries import scored, usage
 from burnish.store.runs import Runs
+from burnish.strategies.racing import together
 
 _SMALLEST_BLOCK = 4
 
@@ -32,8 +33,8 @@ async def test(run: Run) -> State:
     exact = sure and crash_proof and ledger.budget.caps.keys() == {"calls"}
     block = len(cases) if cases and exact else max(_SMALLEST_BLOCK, len(cases) // 4)
     for _ in range(2):  # The second pass takes up cases that a fault left unscored.
-        for start in range(0, len(cases), block):
-            await asyncio.gather(*(run.runner.run(c, cases[start : start + block]) for c in pair))
+        blocks = (cases[start : start + block] for start in range(0, len(cases), block))
+        await together(*(run.runner.run(each, some) for some in blocks for each in pair))
     await _score_references(run)
     for other in await run.experiment.strategy.after_test(run.search):
         await run.runner.run(other, cases)

@@ -120,8 +120,8 @@ class Store:
 
     async def do(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do store work off the event loop, in the order that it was asked for."""
-        self._latest = self._thread.submit(work, *arguments)
-        return await asyncio.wrap_future(self._latest)
+        self._latest = future = self._thread.submit(work, *arguments)
+        return await asyncio.wrap_future(future)
 
     async def do_briefly(self, work: Callable[..., T], *arguments: Any) -> T:
         """Like `do`, for one row. That takes far less time than a thread's turns at the GIL."""

@@ -22,16 +22,17 @@ def credit(turn: Turn) -> float:
     return 0.0 if doubted else _CREDIT
 
 
+def lift(before: float, after: float) -> float:
+    """How far a case was put right, from -1 to 1."""
+    return max(-1.0, min(1.0, (after - before) / (min(1 - before, _FULL_LIFT) or _FULL_LIFT)))
+
+
 def lifts(
     turn: Turn, child: Candidate, parent: Candidate, cases: Sequence[Case]
 ) -> dict[str, float]:
-    """How far the child put each case right, from -1 to 1, by case id."""
+    """The child's lift on each case, by case id."""
     after, before = scores(turn.search, child, cases), scores(turn.search, parent, cases)
-    return {
-        id: max(-1.0, min(1.0, (after[id] - was) / (min(1 - was, _FULL_LIFT) or _FULL_LIFT)))
-        for id, was in before.items()
-        if id in after
-    }
+    return {id: lift(was, after[id]) for id, was in before.items() if id in after}
 
 
 @dataclass(frozen=True)

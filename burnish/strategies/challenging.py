@@ -11,8 +11,9 @@ from burnish.strategies.merging import changes, merged, whole_edits
 from burnish.strategies.racing import Comparison, compare, race, run_each, scores, together
 from burnish.strategies.standings import Turn, spare
 
-CHALLENGERS = 3
+_CHALLENGERS = 3
 _SURE = 0.7
+_SETTLED = (0.35, 0.8)
 _PROMISING = 0.3  # The share of its failures that a rewrite put right; one in four is often luck.
 _PROMISING_AFTER_A_GRAFT = 0.5
 _MUCH_LEFT_OUT = 200  # Characters.
@@ -26,13 +27,20 @@ class _Heat(NamedTuple):
     mended: float
 
 
+def whole_only(turn: Turn) -> bool:
+    """Whether the latest rewrites could not be taken apart, so that each needs its own race."""
+    recent = turn.search.events("graft")[-2:]
+    return bool(recent) and not any(each["won"] for each in recent)
+
+
 async def challenge(turn: Turn, attempts: Sequence[Attempt], *, grafted: bool) -> None:
     heats = await together(*(_heat(turn, each) for each in _hopefuls(turn, attempts, grafted)))
-    crowned = False
+    # Where whole rewrites are the only way up, many small steps gain more than a few sure ones.
+    crowned, sure = False, 0.5 if credit(turn) and whole_only(turn) else _SURE
     for attempt, runner, result, mended in sorted(heats, key=lambda heat: -heat.result.chance):
         if runner.id == turn.leader.id:
             continue
-        if result.chance <= _SURE:
+        if result.chance <= sure:
             await turn.settle(runner, result, won=False)
         elif not crowned:
             crowned = await turn.settle(runner, result, won=True, mended=mended)
@@ -44,7 +52,7 @@ async def challenge(turn: Turn, attempts: Sequence[Attempt], *, grafted: bool) -
 def _hopefuls(turn: Turn, attempts: Sequence[Attempt], grafted: bool) -> list[Attempt]:
     ranked = sorted(attempts, key=lambda each: -each.unmatched)
     bar = _PROMISING_AFTER_A_GRAFT if grafted else _PROMISING
-    room = min(CHALLENGERS, turn.rollouts // (2 * turn.block), spare(turn.search) // turn.block)
+    room = min(_CHALLENGERS, turn.rollouts // (2 * turn.block), spare(turn.search) // turn.block)
     if hopefuls := [each for each in ranked if each.unmatched > bar][:room]:
         return hopefuls
     if not grafted:
@@ -65,7 +73,10 @@ async def _heat(turn: Turn, attempt: Attempt) -> _Heat:
     await run_each(search, [(leader, attempt.shown)])
     mended = compare(search, runner, leader, attempt.shown).net
     cases = [*_others(turn, attempt.shown), *turn.held_out()]
-    result = await race(search, runner, leader, cases, turn.block, head_start=credit(turn) * mended)
+    head_start = credit(turn) * mended
+    result = await race(
+        search, runner, leader, cases, turn.block, head_start=head_start, settled=_SETTLED
+    )
     return _Heat(attempt, runner, result, mended)
 
 

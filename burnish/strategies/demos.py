@@ -11,7 +11,7 @@ from burnish.strategies.climb import Climb
 from burnish.strategies.demo_pool import Pool, carriers
 from burnish.strategies.demo_sets import Example, halved, random_set, typical_set, with_failures
 from burnish.strategies.failures import PERFECT
-from burnish.strategies.racing import race, scores
+from burnish.strategies.racing import race, run_each, scores
 from burnish.strategies.search import Search
 from burnish.strategies.sharing import Operator
 from burnish.strategies.standings import Turn
@@ -27,7 +27,7 @@ _REMEMBERED = 100
 
 # How likely a challenger must be to be better than the leader. Demos make every call dearer for
 # good, so the first must prove themselves, and a set of half the size need only keep up.
-_SURE = {"first": 0.97, "mend": 0.55, "fresh": 0.75, "fewer": 0.49}
+_SURE = {"first": 0.98, "mend": 0.55, "fresh": 0.75, "fewer": 0.49}
 
 
 class _Plan(NamedTuple):
@@ -91,7 +91,7 @@ async def _probe(turn: Turn, pool: Pool, tried: Sequence[str]) -> bool:
     known = {*turn.search.outcomes(turn.leader), *(each.case.id for each in pool.current)}
     unrun = [case for case in pool.cases if case.id not in known]
     batch = max(turn.block, turn.rollouts // 2)
-    await turn.search.run(turn.leader, unrun[:batch])
+    await run_each(turn.search, [(turn.leader, unrun[:batch])])
     return len(unrun) > batch
 
 

@@ -26,6 +26,8 @@ async def find_failures(turn: Turn, wanted: int) -> list[Case]:
         batch = unrun[: min(room, max(2 * (wanted - have), turn.block))]
         await run_each(search, [(turn.leader, batch)])
         unrun, room = unrun[len(batch) :], room - len(batch)
+        if room < turn.block and open_failures(turn):
+            break  # So few more cases are not worth another wait.
     found = open_failures(turn)
     values = scores(search, turn.leader, found)
     search.rng("failures").shuffle(found)

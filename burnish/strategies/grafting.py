@@ -6,6 +6,7 @@ from statistics import fmean
 
 from burnish.core import Candidate, Case
 from burnish.strategies.attempt import Attempt, credit, lifts
+from burnish.strategies.bisecting import tried_edits
 from burnish.strategies.merging import HELPED, Edit, merged, proven_edits, rivals_edits
 from burnish.strategies.racing import compare, race, run_each
 from burnish.strategies.standings import Turn, leaders
@@ -19,6 +20,7 @@ _SETTLED = (0.05, 0.7)
 async def graft(turn: Turn, attempts: Sequence[Attempt]) -> bool:
     """Whether a graft was made and took the lead."""
     edits = [edit for attempt in attempts for edit in proven_edits(attempt)]
+    edits += await tried_edits(turn, attempts, edits)
     edits += [edit for rival in _rivals(turn) for edit in rivals_edits(turn, rival)]
     candidate, made = merged(turn, sorted(edits, key=lambda edit: -len(edit.cases)))
     if not made or not await turn.enter(candidate):

@@ -103,7 +103,7 @@ async def halve(
     while len(alive) > 1:
         stages = math.ceil(math.log2(len(alive)))
         heat, cost = _affordable(search, alive, cases, min(rollouts, search.remaining) // stages)
-        await together(*(search.run(candidate, heat) for candidate in alive))
+        await run_each(search, [(candidate, heat) for candidate in alive])
         rollouts -= cost
         alive = _ranked(search, alive, cases)
         kept = math.ceil(len(alive) / 2)

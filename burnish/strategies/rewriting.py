@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from burnish.core import Candidate, Case
 from burnish.strategies.attempt import Attempt
 from burnish.strategies.blame import blame, concerning
-from burnish.strategies.challenging import CHALLENGERS, challenge
+from burnish.strategies.challenging import challenge, whole_only
 from burnish.strategies.failures import find_failures, flawless, open_failures, searched_enough
 from burnish.strategies.grafting import graft
 from burnish.strategies.racing import run_each
@@ -16,6 +16,7 @@ from burnish.strategies.sharing import Operator
 from burnish.strategies.standings import Turn
 
 _FAILURES_EACH = 4
+_RACED_WHOLE = 2
 _ROLLOUTS_EACH = 18  # To find a rewrite's failures, screen it, and pay its share of a race.
 
 
@@ -58,10 +59,7 @@ class Rewriting(Operator):
 
 def _siblings(turn: Turn) -> int:
     affordable = max(1 + (turn.rollouts >= _ROLLOUTS_EACH), turn.rollouts // _ROLLOUTS_EACH)
-    recent = turn.search.events("graft")[-2:]
-    # Where rewrites cannot be taken apart, each needs a race of its own, so fewer are of use.
-    whole_only = recent and not any(each["won"] for each in recent)
-    return min(affordable, CHALLENGERS + 1) if whole_only else affordable
+    return min(affordable, _RACED_WHOLE) if whole_only(turn) else affordable
 
 
 async def _attempt(turn: Turn, cases: Sequence[Case], number: int) -> None:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from burnish.core import Candidate, Case, Message, Outcome, Prompt, Reply, digest
@@ -84,6 +85,14 @@ class Search:
         """
         outcomes = await self.runner.run(candidate, cases)
         return {each.rollout.case.id: each for each in outcomes if each.grade.value is not None}
+
+    async def try_out(
+        self, prompts: Mapping[str, Prompt], cases: Sequence[Case]
+    ) -> dict[str, float]:
+        """Scores, by case id, of prompts that are no candidate. Only their calls are stored."""
+        outcomes = await self.runner.run_work(partial(self.runner.execute, prompts), cases)
+        grades = {each.rollout.case.id: each.grade.value for each in outcomes}
+        return {id: value for id, value in grades.items() if value is not None}
 
     async def ask(self, messages: Sequence[Message], *, salt: str = "") -> Reply | None:
         """The rewriter's reply, or None after a fault or with no budget.

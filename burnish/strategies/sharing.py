@@ -19,6 +19,7 @@ _TRIAL_SHARE = 0.05
 _HOPE = 0.01  # The gain hoped of a first trial. It is shared out over the turns that follow.
 _MORE_THAN_LUCK = 0.015
 _FADE = 0.5
+_LATELY = 2  # Turns.
 _REMEMBERED = 4 * PATIENCE
 
 
@@ -50,6 +51,10 @@ class Record:
     @property
     def gained(self) -> bool:
         return sum(gain for gain, _ in self.turns) >= _MORE_THAN_LUCK
+
+    @property
+    def gaining(self) -> bool:
+        return Record(self.turns[:_LATELY]).gained
 
     @property
     def cost(self) -> float:
@@ -87,7 +92,7 @@ def next_turn(search: Search, operators: Sequence[Operator]) -> tuple[Operator, 
     full = Turn(search, _round_size(search))
     records = {operator.name: record(search, operator.name) for operator in operators}
     usable = [operator for operator in operators if operator.usable(full)]
-    if any(each.gained for each in records.values()):
+    if any(each.gaining for each in records.values()):
         usable = [each for each in usable if not _written_off(search, records[each.name])]
     if not usable:
         return None

@@ -1,14 +1,17 @@
 """Going on without the last few calls of a batch, when they are far slower than the rest."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from typing import Self
+from statistics import median_high
+from typing import Self, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
 
 _FEW = 0.2
-_PATIENCE = 2  # Times as long as the rest took.
-_LEAST_WAIT = 0.5
+_LEAST_WAIT = 0.25
 _STEPS = 5
-_FADE = 0.7
+_REMEMBERED = 9  # Batches.
 
 
 class Stragglers:
@@ -17,9 +20,9 @@ class Stragglers:
     def __init__(self) -> None:
         self._running: dict[Hashable, asyncio.Future[object]] = {}
         self._left_behind: set[Hashable] = set()
-        self._usual = 0.0
+        self._times: deque[float] = deque(maxlen=_REMEMBERED)
 
-    async def run(self, jobs: Mapping[Hashable, Callable[[], Awaitable[object]]]) -> None:
+    async def run(self, jobs: Mapping[Key, Callable[[], Awaitable[object]]]) -> None:
         """Wait for nearly all of the jobs. One whose key is still running is not started again."""
         self._collect()
         for key in [key for key in jobs if key not in self._running]:
@@ -43,12 +46,12 @@ class Stragglers:
         started = clock()
         await _all_but_a_few(tasks)
         # Earlier batches count too, since most of this one may have been stored or denied.
-        self._usual = max(clock() - started, _FADE * self._usual)
-        patience = max(_LEAST_WAIT, _PATIENCE * self._usual)
+        self._times.append(clock() - started)
+        patience, steps = max(_LEAST_WAIT, self._times[-1], median_high(self._times)), 0
         # In steps, so that a pause of this whole process does not pass for a slow call.
-        for _ in range(_STEPS):
-            if tasks := {task for task in tasks if not task.done()}:
-                await asyncio.wait(tasks, timeout=patience / _STEPS)
+        while steps < _STEPS and (tasks := {task for task in tasks if not task.done()}):
+            done, _ = await asyncio.wait(tasks, timeout=patience / _STEPS)
+            steps = 0 if done else steps + 1
 
     def _collect(self) -> None:
         """Forget the finished jobs, and raise the error of any that failed."""
@@ -74,7 +77,7 @@ async def _all_but_a_few(tasks: set[asyncio.Future[object]]) -> None:
 
     def count(task: asyncio.Future[object]) -> None:
         left.discard(task)
-        if len(left) <= _FEW * len(tasks):
+        if len(left) <= max(1, _FEW * len(tasks)):
             enough.set()
 
     for task in tasks:

@@ -81,6 +81,22 @@ def test_only_the_passages_that_helped_are_kept_and_lost_ones_are_not_lost(shop)
     assert set(result.prompts["main"].text.splitlines()) == {START, *map(rule, DESKS)}
 
 
+def test_a_passage_that_shares_no_word_with_its_cases_is_found_by_trial(shop):
+    def coded(topic):
+        return f"Heed {topic[::-1]}."
+
+    def rewriter(body):
+        return "\n".join([current(body), "Be vague.", *map(coded, topics_shown(body))])
+
+    def target(prompt, topic):
+        spoiled = "vague" in prompt and topic == "password"
+        return DESKS[topic] if coded(topic) in prompt and not spoiled else "no idea"
+
+    prompt = f"{START}\n{coded('password')}"
+    result = shop(rewriter, target, prompt=prompt, calls=400)
+    assert set(result.prompts["main"].text.splitlines()) == {START, *map(coded, DESKS)}
+
+
 def test_a_wrong_rule_is_replaced_and_not_contradicted(shop):
     def correcting(body):
         return adding_rules(body).replace("A refund is for shipping.\n", "")
@@ -185,6 +201,18 @@ def test_a_rewriter_that_starts_badly_is_not_crowded_out_by_cheap_trials_of_demo
         return adding_rules(body) if len(rewrites(server)) > 8 else current(body)
 
     assert shop(slow_starter, calls=700, strategy="auto").verdict == "improved"
+
+
+def test_a_rewriter_that_was_written_off_is_tried_again_once_demos_stop_gaining(server):
+    def script(body):
+        if body["model"] == "rewriter":
+            return adding_rules(body) if len(rewrites(server)) > 4 else current(body)
+        prompt, topic = body["messages"][0]["content"], text_of(body).split()[-1]
+        taught = len(body["messages"]) > 2 and DESKS[topic] == "billing"
+        return "billing" if taught else follow_rules(prompt, topic)
+
+    server.script = script
+    assert optimize_on(server, 800, cases=TICKETS, prompt=START).test.best == 1
 
 
 def test_useless_demos_cost_little_where_rewrites_work(server):

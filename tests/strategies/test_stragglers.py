@@ -32,8 +32,8 @@ async def test_a_slow_job_is_left_running_and_is_not_started_or_waited_for_again
     assert 0 in jobs.ended
 
 
-async def test_a_batch_too_small_to_spare_a_job_is_waited_for():
-    jobs = Jobs(3)
+async def test_a_job_on_its_own_is_waited_for():
+    jobs = Jobs(1)
     asyncio.get_running_loop().call_later(0.7, jobs.release.set)
     await Stragglers().run(jobs.batch)
     assert 0 in jobs.ended
