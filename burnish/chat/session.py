@@ -52,7 +52,7 @@ def open_memory(home: Path, name: str) -> Iterator[Memory]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Setup:
     """What an assistant remembers of its command line."""
 
     model: str | None = None

@@ -73,11 +73,8 @@ def scorecard_from(
 
 def budget_from(options: BudgetOptions, earlier: Budget | None = None) -> Budget | None:
     """The flags' caps, over those of an earlier budget."""
-    caps = {
-        name.removeprefix("max_"): cap
-        for name, cap in asdict(options).items()
-        if name.startswith("max_") and cap is not None
-    }
+    names = ("calls", "tokens", "cost", "minutes")
+    caps = {name: cap for name in names if (cap := getattr(options, f"max_{name}")) is not None}
     prices = dict(map(_price, options.prices or ()))
     if not caps and not prices:
         return earlier

@@ -1,14 +1,13 @@
-"""`burnish cases`, and the options that every command which reads a data file shares."""
+"""`burnish cases`."""
 
-from functools import partial
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from burnish.cli.console import err, out, plain, print_json, print_table
-from burnish.cli.groups import option
+from burnish.cli.groups import grouped
+from burnish.cli.options import AsJson, Data, DataOptions
+from burnish.cli.reading import cases_in, table_at
 from burnish.core import as_text
-from burnish.data import Cases, Reading, Table, audit, cases_from, infer_task, read_table
+from burnish.data import Cases, Table, audit, infer_task
 from burnish.data.expected import unified_labels
 from burnish.data.phrases import count, quote, quoted
 from burnish.errors import InputError
@@ -17,58 +16,16 @@ _ROWS_SHOWN = 10
 _COLUMNS_SHOWN = 8
 _CHARACTERS_SHOWN = 120
 
-_option = partial(option, "Reading the file")
 
-DATA_HELP = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
-Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{DATA_HELP}.")]
-Encoding = Annotated[
-    str | None, _option("--encoding", "NAME", "The file's encoding, such as shift_jis.")
-]
-Separator = Annotated[
-    str | None, _option("--separator", "CHAR", "What divides the columns, such as ';' or tab.")
-]
-HeaderRow = Annotated[
-    int | None, _option("--header-row", "N", "The line that names the columns, counting from 1.")
-]
-Columns = Annotated[
-    str | None, _option("--columns", "A,B", "Column names, in order, for a file with no header.")
-]
-Sheet = Annotated[str | None, _option("--sheet", "NAME", "The workbook's sheet to read.")]
-
-
-def reading_from(
-    encoding: str | None,
-    separator: str | None,
-    header_row: int | None,
-    columns: str | None,
-    sheet: str | None,
-) -> Reading:
-    names = tuple(name.strip() for name in columns.split(",")) if columns else None
-    return Reading(encoding, separator, header_row, names, sheet)
-
-
-def cases(
-    data: Data,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="COLUMN", help="An input column; repeat for several."),
-    ] = None,
-    expected: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of expected outputs.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print every row as JSON.")] = False,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    header_row: HeaderRow = None,
-    columns: Columns = None,
-    sheet: Sheet = None,
-) -> None:
+@grouped
+def cases(data: Data, reading: DataOptions, as_json: AsJson = False) -> None:
     """Show how a file is read, and what may be wrong with it. Calls no model."""
-    table = read_table(data, reading_from(encoding, separator, header_row, columns, sheet))
+    table = table_at(data, reading)
     try:
-        found = cases_from(table, inputs=inputs, expected=expected)
+        found = cases_in(table, reading)
     except InputError as doubt:
-        if any(name and name not in table.columns for name in [*(inputs or []), expected]):
+        unknown = set(reading.inputs or ()) - set(table.columns)
+        if unknown or reading.expected not in (None, "none", *table.columns):
             raise
         rows, remarks = table.rows, [*table.notes, *filter(None, [table.guess]), str(doubt)]
     else:

@@ -23,6 +23,14 @@ def plain(text: object, style: str = "") -> Text:
     return Text(visible(str(text)), style)
 
 
+def labelled(heading: str, text: object) -> Text:
+    return plain(f"{heading:9}", "bold") + plain(text)
+
+
+def minute(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")
+
+
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
     """Whatever a user's app or its subprocesses print must not end up in the JSON."""
@@ -53,3 +61,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def print_diff(diff: str, console: Console = out) -> None:
     for line in diff.splitlines():
         console.print(plain(line, {"+": "green", "-": "red"}.get(line[:1], "")))
+
+
+def warn(text: str) -> None:
+    err.print(plain(f"Note: {text}", "yellow"))
+
+
+def aside(text: str) -> None:
+    err.print(plain(text, "dim"))

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from burnish.cli.cases import cases
-from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.console import minute, out, plain, print_json, print_table, warn
 from burnish.cli.groups import grouped
 from burnish.cli.options import AsJson, Data, DataOptions
 from burnish.cli.reading import cases_in, table_at
@@ -40,7 +39,7 @@ def add(
     with Store() as store:
         summary = Datasets(store).add(name, table, overwrite=overwrite)
     for note in found.notes:
-        err.print(plain(f"Note: {note}", "yellow"))
+        warn(note)
     if as_json:
         print_json(summary)
     else:
@@ -62,12 +61,6 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @datasets.command()
-def show(name: Name, as_json: AsJson = False) -> None:
-    """Show a data set's rows and checks, as `burnish cases` does."""
-    cases(PREFIX + name.removeprefix(PREFIX), as_json=as_json)
-
-
-@datasets.command()
 def delete(name: Name) -> None:
     """Remove a data set. Experiments keep their own copies of it."""
     name = name.removeprefix(PREFIX)
@@ -83,5 +76,5 @@ def _roles(summary: dict[str, Any]) -> str:
 
 
 def _row(summary: dict[str, Any]) -> list[object]:
-    added = summary["created"][:16].replace("T", " ")
+    added = minute(summary["created"])
     return [summary["name"], added, summary["rows"], _roles(summary), summary["source"]]

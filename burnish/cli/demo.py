@@ -1,15 +1,16 @@
 """`burnish demo`."""
 
-from dataclasses import replace
-
 from burnish.cli.console import err
-from burnish.cli.groups import grouped
-from burnish.cli.optimize import DryRun, Name
 from burnish.cli.options import (
     AsJson,
+    BaseUrl,
     BudgetOptions,
     DataOptions,
+    DryRun,
+    MaxCalls,
+    Model,
     ModelOptions,
+    NewName,
     ProgramOptions,
     RewriterOptions,
     ScoringOptions,
@@ -17,14 +18,12 @@ from burnish.cli.options import (
 )
 from burnish.demo import PROMPT, TICKETS
 
-_CALLS = 300
 
-
-@grouped
 def demo(
-    models: ModelOptions,
-    budget: BudgetOptions,
-    name: Name = None,
+    model: Model = "local",
+    base_url: BaseUrl = None,
+    max_calls: MaxCalls = 300,
+    name: NewName = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -39,9 +38,9 @@ def demo(
         DataOptions(),
         ScoringOptions(),
         ProgramOptions(prompt=PROMPT),
-        replace(models, model=models.model or "local"),
+        ModelOptions(model=model, base_url=base_url),
         RewriterOptions(),
-        replace(budget, max_calls=_CALLS) if budget.max_calls is None else budget,
+        BudgetOptions(max_calls),
         SearchOptions(),
     )
     launch(experiment, make_plan(experiment), name, "demo", dry_run=dry_run, as_json=as_json)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rich import progress as bars
 
-from burnish.cli.console import err, out, plain, print_diff, print_json
+from burnish.cli.console import err, labelled, out, plain, print_diff, print_json, warn
 from burnish.models import describe_model
 from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan, working_budget
@@ -39,13 +39,9 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
     }
     for heading, text in lines.items():
         if text:
-            err.print(plain(f"{heading:9}", "bold") + plain(text))
+            err.print(labelled(heading, text))
     for note in (*getattr(experiment.cases, "notes", ()), *plan.warnings):
         warn(note)
-
-
-def warn(text: str) -> None:
-    err.print(plain(f"Note: {text}", "yellow"))
 
 
 def _amount(name: str, amount: float) -> str:

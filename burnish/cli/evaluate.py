@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr
+from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr, warn
 from burnish.cli.groups import grouped, option
 from burnish.cli.options import (
     AsJson,
@@ -52,7 +52,12 @@ def evaluate(
     reading: DataOptions,
     min_score: Annotated[
         float | None,
-        typer.Option(min=0, max=1, help="Exit with 1 below this score, or with cases unscored."),
+        typer.Option(
+            metavar="SCORE",
+            min=0,
+            max=1,
+            help="Exit with 1 below this score, or with cases unscored.",
+        ),
     ] = None,
     path: Annotated[
         Path | None, typer.Option("--out", metavar="FILE", help="Write predictions: CSV or JSONL.")
@@ -91,7 +96,6 @@ def _assemble(
 ) -> tuple["Assessment", Cases]:
     from burnish.api.evaluate import assessment_of
     from burnish.cli import assembly
-    from burnish.cli.display import warn
 
     program = replace(program, prompt=assembly.text_or_file(program.prompt))
     subject, spec = _subject(program, stored, models)

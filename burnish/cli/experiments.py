@@ -2,36 +2,35 @@
 
 import shlex
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from burnish.cli.console import err, out, plain
+from burnish.cli.console import out, plain, warn
 from burnish.cli.groups import grouped
-from burnish.cli.optimize import DryRun, Name, take_up
+from burnish.cli.optimize import take_up
 from burnish.cli.options import (
     AsJson,
     BaseUrl,
     BudgetOptions,
     CallOptions,
+    ChangeOptions,
     Data,
     DataOptions,
     DataOrFile,
+    DryRun,
     MaxCalls,
     Model,
     ModelOptions,
+    NewName,
     ProgramOptions,
     PromptText,
-    Reasoning,
     RewriterOptions,
     RunName,
     Schema,
     ScoringOptions,
     SearchOptions,
-    StrategyOptions,
     Task,
 )
 from burnish.errors import InputError
@@ -40,14 +39,9 @@ from burnish.store.calls import Calls
 from burnish.store.deployments import Deployments
 from burnish.store.runs import RunRecord, Runs
 
-Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write it.")]
-Start = Annotated[bool, typer.Option("--start/--no-start", help="Run it now, or only store it.")]
+Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The experiment file to write.")]
+NoStart = Annotated[bool, typer.Option("--no-start", help="Only store it, to start later.")]
 Force = Annotated[bool, typer.Option("--force", help="Do not ask, and delete a deployed run too.")]
-
-
-@dataclass(frozen=True)
-class ReasoningOption:
-    reasoning: Reasoning = None
 
 
 @grouped
@@ -69,7 +63,7 @@ def init(
     text, cases = scaffold(data, path, reading, task=task, schema=schema, prompt=prompt, **given)
     write_new(path, text)
     for note in cases.notes:
-        err.print(plain(f"Note: {note}", "yellow"))
+        warn(note)
     lacking = {"the model": not model, "the budget": not max_calls and model != "local"}
     blanks = " and ".join(name for name, lacks in lacking.items() if lacks)
     step = f"Fill in {blanks}, then run" if blanks else "Run"
@@ -86,7 +80,7 @@ def create(
     scoring: ScoringOptions,
     reading: DataOptions,
     search: SearchOptions,
-    name: Name = None,
+    name: NewName = None,
     as_json: AsJson = False,
 ) -> None:
     """Store an experiment with its own copy of the cases, to start later. Calls no model."""
@@ -120,40 +114,38 @@ def start(
     take_up(_found(name).name, calls, writing, budget, as_json)
 
 
-def _deriving(summary: str, *, from_best: bool) -> Callable[..., None]:
-    """Duplicate and continue take the same flags."""
+@grouped
+def duplicate(
+    source: RunName, changes: ChangeOptions, name: NewName = None, as_json: AsJson = False
+) -> None:
+    """Store a new experiment from a run's first prompt, with its cases and evaluators."""
+    from burnish.api.deriving import duplicated
+    from burnish.cli.deriving import derived, store_only
 
-    def command(
-        source: RunName,
-        models: ModelOptions,
-        writing: RewriterOptions,
-        budget: BudgetOptions,
-        search: StrategyOptions,
-        program: ReasoningOption,
-        name: Name = None,
-        start: Start = from_best,
-        dry_run: DryRun = False,
-        as_json: AsJson = False,
-    ) -> None:
-        from burnish.api.deriving import continued, duplicated
-        from burnish.cli.deriving import changes_from, derive
-
-        way = continued if from_best else duplicated
-        changes = changes_from(_found(source), models, writing, budget, search, program)
-        derive(way, source, changes, name, start=start, dry_run=dry_run, as_json=as_json)
-
-    command.__doc__ = summary
-    return grouped(command)
+    store_only(derived(duplicated, _found(source), changes), name, as_json=as_json)
 
 
-duplicate = _deriving(
-    "Store a new experiment from a run's first prompt, with its cases and evaluators.",
-    from_best=False,
-)
-continue_ = _deriving(
-    "Search on from a run's best prompt, as a new run on the same split with its own budget.",
-    from_best=True,
-)
+@grouped
+def continue_(
+    source: RunName,
+    changes: ChangeOptions,
+    name: NewName = None,
+    no_start: NoStart = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search on from a run's best prompt, as a new run on the same split with its own budget."""
+    from burnish.api.deriving import continued
+    from burnish.cli.deriving import derived, store_and_run, store_only
+    from burnish.cli.running import launch
+
+    new = derived(continued, _found(source), changes)
+    if dry_run:
+        launch(new.experiment, new.plan, name, source, dry_run=True, as_json=as_json)
+    elif no_start:
+        store_only(new, name, as_json=as_json)
+    else:
+        store_and_run(new, name, as_json=as_json)
 
 
 def delete(name: RunName, force: Force = False) -> None:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr
+from burnish.cli.console import err, out, plain, print_json, print_table, stdout_to_stderr, warn
 from burnish.cli.groups import grouped
-from burnish.cli.options import AsJson, DataOptions
+from burnish.cli.options import AsJson, DataOptions, MaxCalls
 from burnish.core import Budget, Case, Spend
 from burnish.errors import RunError
 
@@ -27,13 +27,12 @@ def inspect(
     data: Annotated[
         str | None, typer.Argument(metavar="[DATA]", help="Cases to try; else they are made up.")
     ] = None,
-    max_calls: Annotated[int, typer.Option(metavar="N", help="Never passed.")] = 100,
+    max_calls: MaxCalls = 100,
     as_json: AsJson = False,
 ) -> None:
     """Run an app on a few cases, and list the prompts that it sends."""
     from burnish.api.sync import run_sync
     from burnish.cli.assembly import read_cases
-    from burnish.cli.display import warn
     from burnish.programs.app import App
 
     budget = Budget(calls=max_calls)

@@ -23,10 +23,11 @@ Number = Annotated[
 Best = Annotated[bool, typer.Option("--best", help="Show the best on validation, whole.")]
 Prefer = Annotated[
     str | None,
-    typer.Option(metavar="faster|shorter", help="Of those that do as well as the best."),
+    typer.Option(metavar="faster|shorter", help="Choose among those that do as well as the best."),
 ]
 Out = Annotated[
-    Path | None, typer.Option("--out", metavar="FILE", help="Write that one as a prompts file.")
+    Path | None,
+    typer.Option("--out", metavar="FILE", help="Write the chosen iteration as a prompts file."),
 ]
 
 

@@ -1,7 +1,6 @@
 """The `burnish` command."""
 
 import sys
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Annotated
 
@@ -72,8 +71,6 @@ def _options(
 
 for _panel, _commands in _COMMANDS.items():
     for _name, _target in _commands.items():
-        if not find_spec(f"burnish.cli.{_target.partition(':')[0]}"):
-            continue
         _command = resolve_name(f"burnish.cli.{_target}")
         if isinstance(_command, typer.Typer):
             app.add_typer(_command, name=_name, rich_help_panel=_panel)

@@ -1,11 +1,8 @@
 """`burnish optimize` and `burnish resume`."""
 
 from dataclasses import asdict, replace
-from typing import Annotated
 
-import typer
-
-from burnish.cli.console import stdout_to_stderr
+from burnish.cli.console import stdout_to_stderr, warn
 from burnish.cli.groups import grouped
 from burnish.cli.options import (
     AsJson,
@@ -13,16 +10,15 @@ from burnish.cli.options import (
     CallOptions,
     DataOptions,
     DataOrFile,
+    DryRun,
     ModelOptions,
+    NewName,
     ProgramOptions,
     RewriterOptions,
     RunName,
     ScoringOptions,
     SearchOptions,
 )
-
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="A name for the run.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the estimate; stop.")]
 
 
 @grouped
@@ -35,7 +31,7 @@ def optimize(
     scoring: ScoringOptions,
     reading: DataOptions,
     search: SearchOptions,
-    name: Name = None,
+    name: NewName = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -65,7 +61,7 @@ def take_up(
     """Run a stored experiment to its end, from wherever it has got to."""
     from burnish.api.lifecycle import reopen
     from burnish.cli.assembly import budget_from, file_digest, settings_from
-    from burnish.cli.display import show_result, warn
+    from burnish.cli.display import show_result
     from burnish.cli.running import run_to_end
     from burnish.runs.result import result_of
     from burnish.runs.roles import with_rewriter

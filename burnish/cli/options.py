@@ -7,16 +7,19 @@ from typing import Annotated
 
 import typer
 
-from burnish.cli.cases import DATA_HELP, Columns, Encoding, HeaderRow, Separator, Sheet
-from burnish.cli.cases import Data as Data
 from burnish.cli.groups import option
 
+_DATA = "A CSV, TSV, JSON, JSONL or xlsx file, or dataset:NAME"
+Data = Annotated[str, typer.Argument(metavar="DATA", help=f"{_DATA}.")]
 DataOrFile = Annotated[
-    str, typer.Argument(metavar="DATA", help=f"{DATA_HELP}; or an experiment's TOML file.")
+    str, typer.Argument(metavar="DATA", help=f"{_DATA}; or an experiment's TOML file.")
 ]
 RunName = Annotated[str, typer.Argument(metavar="NAME", help="A run, as `burnish runs` lists it.")]
+NewName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="A name for the run.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and the estimate; stop.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
+_reading = partial(option, "Reading the file")
 _scoring = partial(option, "Cases and scoring")
 _program = partial(option, "Program")
 _models = partial(option, "Models")
@@ -26,7 +29,11 @@ _evolution = partial(option, "Individuals and evolution")
 
 Model = Annotated[str | None, _models("--model", "M", "PROVIDER:NAME, or local.")]
 BaseUrl = Annotated[str | None, _models("--base-url", "URL", "An OpenAI-compatible server.")]
-MaxCalls = Annotated[int | None, _budget("--max-calls", "N", "Never passed.")]
+Timeout = Annotated[float | None, _models("--timeout", "SECONDS", "For one call; 180 unless set.")]
+ReplyTokens = Annotated[
+    int | None, _models("--reply-tokens", "N", "The longest reply that the model may give.")
+]
+MaxCalls = Annotated[int | None, _budget("--max-calls", "N", "The most model calls; never passed.")]
 Task = Annotated[
     str | None, _scoring("--task", "TASK", "classification, generation, extraction or number.")
 ]
@@ -50,11 +57,27 @@ class DataOptions:
     expected: Annotated[
         str | None, _scoring("--expected", "COLUMN", "The column of expected outputs, or none.")
     ] = None
-    encoding: Encoding = None
-    separator: Separator = None
-    header_row: HeaderRow = None
-    columns: Columns = None
-    sheet: Sheet = None
+    encoding: Annotated[
+        str | None, _reading("--encoding", "NAME", "The file's encoding, such as shift_jis.")
+    ] = None
+    separator: Annotated[
+        str | None, _reading("--separator", "CHAR", "What divides the columns, such as ';' or tab.")
+    ] = None
+    header_row: Annotated[
+        int | None,
+        _reading("--header-row", "N", "The line that names the columns, counting from 1."),
+    ] = None
+    columns: Annotated[
+        str | None,
+        _reading("--columns", "A,B", "Column names, in order, for a file with no header."),
+    ] = None
+    sheet: Annotated[str | None, _reading("--sheet", "NAME", "The workbook's sheet to read.")] = (
+        None
+    )
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        return tuple(name.strip() for name in self.columns.split(",")) if self.columns else None
 
 
 @dataclass(frozen=True)
@@ -83,19 +106,21 @@ class ProgramOptions:
     individual: Annotated[
         bool, _evolution("--individual", None, "Answer with an actor, a critic and a synthesis.")
     ] = False
-    actor_model: Annotated[str | None, _evolution("--actor-model", "M", "The actor's.")] = None
-    critic_model: Annotated[str | None, _evolution("--critic-model", "M", "The critic's.")] = None
+    actor_model: Annotated[
+        str | None, _evolution("--actor-model", "M", "The actor's own model.")
+    ] = None
+    critic_model: Annotated[
+        str | None, _evolution("--critic-model", "M", "The critic's own model.")
+    ] = None
     synthesis_model: Annotated[
-        str | None, _evolution("--synthesis-model", "M", "The synthesis's.")
+        str | None, _evolution("--synthesis-model", "M", "The synthesis's own model.")
     ] = None
 
 
 @dataclass(frozen=True)
 class CallOptions:
     base_url: BaseUrl = None
-    timeout: Annotated[
-        float | None, _models("--timeout", "SECONDS", "For one call; 180 unless set.")
-    ] = None
+    timeout: Timeout = None
     concurrency: Annotated[
         int | None, _models("--concurrency", "N", "Calls in flight, in all roles; 8 unless set.")
     ] = None
@@ -110,9 +135,7 @@ class CallOptions:
 @dataclass(frozen=True)
 class ModelOptions(CallOptions):
     model: Model = None
-    reply_tokens: Annotated[
-        int | None, _models("--reply-tokens", "N", "The longest reply that the model may give.")
-    ] = None
+    reply_tokens: ReplyTokens = None
 
 
 @dataclass(frozen=True)
@@ -121,16 +144,23 @@ class RewriterOptions:
         str | None, _models("--rewriter", "M", "Writes new prompts; by default the model.")
     ] = None
     rewriter_base_url: Annotated[
-        str | None, _models("--rewriter-base-url", "URL", "Its server, if not at --base-url.")
+        str | None,
+        _models("--rewriter-base-url", "URL", "The rewriter's server, if not --base-url."),
     ] = None
 
 
 @dataclass(frozen=True)
 class BudgetOptions:
     max_calls: MaxCalls = None
-    max_tokens: Annotated[int | None, _budget("--max-tokens", "N", "In and out, in all.")] = None
-    max_cost: Annotated[float | None, _budget("--max-cost", "DOLLARS", "In US dollars.")] = None
-    max_minutes: Annotated[float | None, _budget("--max-minutes", "N", "Running time.")] = None
+    max_tokens: Annotated[
+        int | None, _budget("--max-tokens", "N", "The most tokens, in and out.")
+    ] = None
+    max_cost: Annotated[
+        float | None, _budget("--max-cost", "DOLLARS", "The most to spend, in US dollars.")
+    ] = None
+    max_minutes: Annotated[
+        float | None, _budget("--max-minutes", "N", "The most running time.")
+    ] = None
     prices: Annotated[
         list[str] | None,
         _budget("--price", "[MODEL=]IN,OUT", "Dollars per million tokens, where not known."),
@@ -153,8 +183,12 @@ class StrategyOptions:
     max_length: Annotated[
         int | None, _search("--max-length", "N", "The most characters in a rewrite.")
     ] = None
-    population: Annotated[int | None, _evolution("--population", "N", "For ga and de.")] = None
-    generations: Annotated[int | None, _evolution("--generations", "N", "For ga and de.")] = None
+    population: Annotated[
+        int | None, _evolution("--population", "N", "How many members ga or de keeps.")
+    ] = None
+    generations: Annotated[
+        int | None, _evolution("--generations", "N", "How many generations ga or de breeds.")
+    ] = None
     selection: Annotated[
         str | None, _evolution("--selection", "KIND", "roulette (the default) or tournament.")
     ] = None
@@ -182,3 +216,10 @@ class SearchOptions(StrategyOptions):
     compare_with: Annotated[
         str | None, _evolution("--compare-with", "M", "A strong model to ask once, beside it.")
     ] = None
+
+
+@dataclass(frozen=True)
+class ChangeOptions(StrategyOptions, BudgetOptions, RewriterOptions, ModelOptions):
+    """What may differ between a stored experiment and a new one that is made from it."""
+
+    reasoning: Reasoning = None

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from burnish.cli.cases import reading_from
 from burnish.cli.options import DataOptions
-from burnish.data import Cases, Table, cases_from, read_table
+from burnish.data import Cases, Reading, Table, cases_from, read_table
 
 _NOT_FILES = ("dataset:", "langsmith:")
 
@@ -21,8 +20,8 @@ def stem_of(data: str) -> str:
 
 
 def table_at(data: str, options: DataOptions) -> Table:
-    reading = reading_from(
-        options.encoding, options.separator, options.header_row, options.columns, options.sheet
+    reading = Reading(
+        options.encoding, options.separator, options.header_row, options.column_names, options.sheet
     )
     return read_table(data, reading)
 

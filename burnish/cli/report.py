@@ -13,10 +13,12 @@ from burnish.store import Store
 from burnish.store.runs import Runs
 
 Out = Annotated[
-    Path | None, typer.Option("--out", metavar="FILE", help="Where to write; NAME.html by default.")
+    Path | None,
+    typer.Option("--out", metavar="FILE", help="The file to write; NAME.html unless set."),
 ]
 Port = Annotated[
-    int, typer.Option("--port", min=0, max=65535, help="The port; 0 takes any free one.")
+    int,
+    typer.Option("--port", metavar="N", min=0, max=65535, help="The port; 0 takes any free one."),
 ]
 
 

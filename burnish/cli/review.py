@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from burnish.api.lifecycle import reopen
-from burnish.cli.console import out, plain, print_json, stdout_to_stderr
+from burnish.cli.console import labelled, out, plain, print_json, stdout_to_stderr
 from burnish.cli.display import show_plan
 from burnish.cli.iterations import show_prompts
 from burnish.core import as_text
@@ -83,4 +83,4 @@ def _excerpt(text: str) -> str:
 
 
 def _line(heading: str, text: str) -> None:
-    out.print(plain(f"{heading:9}", "bold") + plain(text))
+    out.print(labelled(heading, text))

@@ -4,7 +4,7 @@ import shlex
 
 from burnish.api.lifecycle import create, start
 from burnish.api.sync import run_sync
-from burnish.cli.console import err, plain, print_json, stdout_to_stderr
+from burnish.cli.console import err, labelled, plain, print_json, stdout_to_stderr
 from burnish.cli.display import progress_bar, show_plan, show_result
 from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan
@@ -30,13 +30,14 @@ def launch(
         return
     with Store() as store:
         record = create(store, experiment, plan, name, stem)
-        err.print(plain(f"{'Run':9}", "bold") + plain(record.name))
         run_to_end(store, record, experiment, as_json=as_json, fresh=True)
 
 
 def run_to_end(
     store: Store, record: RunRecord, experiment: Experiment, *, as_json: bool, fresh: bool = False
 ) -> None:
+    if fresh:
+        err.print(labelled("Run", record.name))
     try:
         with stdout_to_stderr(), progress_bar() as bar:
             result = run_sync(start(store, record, experiment, [bar], fresh=fresh))

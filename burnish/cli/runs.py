@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from burnish.cli.console import out, plain, print_json, print_table
+from burnish.cli.console import minute, out, plain, print_json, print_table
 from burnish.cli.options import AsJson, RunName
 from burnish.store import Store
 from burnish.store.calls import Calls
@@ -55,5 +55,5 @@ def _summary(store: Store, record: RunRecord) -> dict[str, Any]:
 
 def _row(run: dict[str, Any]) -> list[object]:
     test = run["test"] and f"{run['test']['baseline']:.2f} -> {run['test']['best']:.2f}"
-    created = run["created"][:16].replace("T", " ")
+    created = minute(run["created"])
     return [run["name"], created, run["verdict"] or run["status"], test, run["spent"]["calls"]]

@@ -83,7 +83,7 @@ def _about(cases: Cases) -> dict[str, Any]:
 
 def _reading(options: DataOptions) -> dict[str, Any]:
     given = asdict(options) | {"inputs": None, "expected": None}
-    given["columns"] = options.columns and [name.strip() for name in options.columns.split(",")]
+    given["columns"] = options.column_names
     return {key: value for key, value in given.items() if value is not None}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from burnish.cli.console import err, out, plain, print_json, print_table
+from burnish.cli.console import err, minute, out, plain, print_json, print_table
 from burnish.cli.options import AsJson
 from burnish.errors import InputError
 from burnish.prompts.bundle import Bundle, save_json
@@ -18,8 +18,8 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")]
 Component = Annotated[
     str, typer.Argument(metavar="COMPONENT", help="The name by which an app reads its prompts.")
 ]
-PromptName = Annotated[
-    str | None, typer.Option("--prompt", metavar="NAME", help="Which prompt, of several.")
+Only = Annotated[
+    str | None, typer.Option("--only", metavar="NAME", help="Take only this prompt, of several.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Go ahead without an `improved` verdict.")]
 
@@ -32,19 +32,27 @@ class Format(StrEnum):
 def export(
     run: Run,
     path: Annotated[
-        Path | None, typer.Option("--out", metavar="FILE", help="Standard output unless set.")
+        Path | None,
+        typer.Option(
+            "--out", metavar="FILE", help="The file to write; standard output unless set."
+        ),
     ] = None,
     form: Annotated[
-        Format, typer.Option("--format", help="A prompts file, or a ChatPromptTemplate as JSON.")
+        Format,
+        typer.Option(
+            "--format",
+            metavar="burnish|langchain",
+            help="A prompts file, or a ChatPromptTemplate as JSON.",
+        ),
     ] = Format.burnish,
-    prompt: PromptName = None,
+    only: Only = None,
 ) -> None:
     """Write a run's prompts as a small JSON file, to keep in git."""
     with Store(read_only=True) as store:
         bundle = _bundle(Runs(store).get(run))
-    if form is Format.burnish and prompt:
-        raise InputError("A prompts file holds every prompt; --prompt is for --format langchain.")
-    document = bundle.to_dict() if form is Format.burnish else _template(bundle, prompt)
+    if form is Format.burnish and only:
+        raise InputError("A prompts file holds every prompt; --only is for --format langchain.")
+    document = bundle.to_dict() if form is Format.burnish else _template(bundle, only)
     if path:
         save_json(path, document)
         err.print(plain(f"Wrote {path}. The verdict of {run} was {bundle.verdict}."))
@@ -83,7 +91,9 @@ def deployments(
 
 def rollback(
     component: Component,
-    to: Annotated[int | None, typer.Option(metavar="VERSION", help="Not the last one.")] = None,
+    to: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Bring back this version instead.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Bring back the prompts that were live before."""
@@ -102,7 +112,7 @@ def push(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="Its name in the hub; else the run's.")
     ] = None,
-    prompt: PromptName = None,
+    only: Only = None,
     force: Force = False,
     traces: Annotated[
         bool, typer.Option("--traces", help="Send the run's traces and scores, not its prompts.")
@@ -112,12 +122,12 @@ def push(
     from burnish.tracking.hub import push_prompts
     from burnish.tracking.mirror import send_run
 
-    if traces and (name or prompt):
-        raise InputError("--traces sends the whole run; leave out NAME and --prompt.")
+    if traces and (name or only):
+        raise InputError("--traces sends the whole run; leave out NAME and --only.")
     with Store(read_only=True) as store:
         record = Runs(store).get(run)
     lines = send_run(store.home, record) if traces else None
-    for line in lines or push_prompts(_proven(record, force), name or run, prompt):
+    for line in lines or push_prompts(_proven(record, force), name or run, only):
         out.print(plain(line))
 
 
@@ -167,6 +177,6 @@ def _show_change(change: Deployment, as_json: bool) -> None:
 
 
 def _row(row: dict[str, Any]) -> list[object]:
-    row = row | {"created": row["created"][:16].replace("T", " "), "live": "yes" * row["live"]}
+    row = row | {"created": minute(row["created"]), "live": "yes" * row["live"]}
     keys = ("component", "version", "created", "action", "run", "verdict", "live")
     return [row[key] for key in keys]

@@ -1,35 +1,31 @@
-"""The terminal side of `burnish chat`: reading lines, and the commands that begin with a slash."""
+"""The terminal side of `burnish chat`: reading lines, and carrying an episode along."""
 
 import io
-import os
 import re
-import shlex
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from burnish.chat.session import Session, Settings, Streaming, faulting
-from burnish.cli.console import err, out, plain, print_diff
+from burnish.chat.session import Session, Setup, Streaming, faulting
+from burnish.cli.console import aside, err, out, plain, print_diff
+from burnish.cli.rulebook import UNTESTED, Rulebook
+from burnish.core.settings import Settings
 from burnish.errors import BurnishError, InputError, RunError
 from burnish.lessons.blocking import ModelAsk
 from burnish.lessons.memory import Memory
-from burnish.lessons.rules import Lesson
 from burnish.models import chat_model, describe_model, is_local
 from burnish.models.naming import self_served
 from burnish.models.secrets import public_url
 from burnish.nodes.episode import NO_OWNER, Cast, Method
 from burnish.rollouts.faults import classify
+from burnish.rollouts.meter import DEFAULT_TIMEOUT
 
 _SERVED_TOKENS = 2048
-UNTESTED = "Untested: learned from live conversation, and not measured on held-out tasks."
 HELP = """\
 /good            end the episode, satisfied, and learn from it
 /bad [REASON]    end it unsatisfied, and learn from it
@@ -46,24 +42,20 @@ HELP = """\
 A backslash at the end of a line continues the message on the next."""
 
 
-class Limits(NamedTuple):
-    timeout: float
-    reply_tokens: int | None
-
-
 class Talk:
     def __init__(
-        self, name: str, memory: Memory, settings: Settings, method: Method, limits: Limits
+        self, name: str, memory: Memory, setup: Setup, method: Method, settings: Settings
     ) -> None:
-        self.name, self.memory, self.settings = name, memory, settings
-        self.method, self.limits = method, limits
+        self.name, self.memory, self.setup = name, memory, setup
+        self.method, self.settings = method, settings
+        self.rulebook = Rulebook(name, memory, setup.owner)
         self.session = Session(memory)
         self.interactive = sys.stdin.isatty()
 
     def run(self) -> None:
-        if self.settings.model or self.interactive:
+        if self.setup.model or self.interactive:
             _ = self.cast  # A bad model name is refused before it is remembered.
-        self.settings.save(self.memory)
+        self.setup.save(self.memory)
         self._greet()
         try:
             if self.session.ended:
@@ -75,20 +67,21 @@ class Talk:
                 self._attempt(line, forgiving=self.interactive)
         finally:
             if self.session.messages:
-                _note(f"The unfinished episode is kept; `burnish chat {self.name}` continues it.")
+                aside(f"The unfinished episode is kept; `burnish chat {self.name}` continues it.")
 
     @cached_property
     def model(self) -> BaseChatModel:
-        if not self.settings.model:
+        if not self.setup.model:
             raise InputError(
                 f"'{self.name}' has no model yet. Give --model, such as openai:gpt-4.1-mini, "
                 "or local for the embedded model."
             )
-        name, url = self.settings.model, self.settings.base_url
+        name, url = self.setup.model, self.setup.base_url
         # Small models ramble until they are stopped; the embedded one has a cap of its own.
         served = self_served(name, url) and not is_local(name)
-        cap = self.limits.reply_tokens or (_SERVED_TOKENS if served else None)
-        return chat_model(name, base_url=url, timeout=self.limits.timeout, max_tokens=cap)
+        cap = self.settings.reply_tokens or (_SERVED_TOKENS if served else None)
+        timeout = self.settings.timeout or DEFAULT_TIMEOUT
+        return chat_model(name, base_url=url, timeout=timeout, max_tokens=cap)
 
     @cached_property
     def cast(self) -> Cast:
@@ -96,21 +89,21 @@ class Talk:
         return Cast(
             lambda node: faulting(speaking if node == "assistant" else thinking),
             memory=self.memory,
-            owner=replace(NO_OWNER, text=self.settings.owner),
+            owner=replace(NO_OWNER, text=self.setup.owner),
             method=self.method,
         )
 
     def _greet(self) -> None:
         if self.interactive:
-            where = f" at {public_url(self.settings.base_url)}" if self.settings.base_url else ""
-            _note(f"'{self.name}' runs on {self.settings.model}{where}.")
-            _note("Say what you want changed, and end with /good or /bad. /help lists the rest.")
+            where = f" at {public_url(self.setup.base_url)}" if self.setup.base_url else ""
+            aside(f"'{self.name}' runs on {self.setup.model}{where}.")
+            aside("Say what you want changed, and end with /good or /bad. /help lists the rest.")
         if messages := self.session.messages:
-            _note("Continuing an unfinished episode (/new drops it):")
+            aside("Continuing an unfinished episode (/new drops it):")
             for message in messages:
-                _note(f"{message['role']}: {message['content']}")
+                aside(f"{message['role']}: {message['content']}")
             if messages[-1]["role"] == "user" and not self.session.ended:
-                _note("That was not answered; /retry asks again.")
+                aside("That was not answered; /retry asks again.")
 
     def _lines(self) -> Iterator[str]:
         if self.interactive:
@@ -149,13 +142,13 @@ class Talk:
         name = command[1].lower()
         if name not in re.findall(r"^/(\w+)", f"{HELP}\n/help", re.MULTILINE):
             raise InputError(f"There is no command /{name}; /help lists them.")
-        getattr(self, name)(command[2] or "")
+        getattr(self if hasattr(self, name) else self.rulebook, name)(command[2] or "")
 
     def _say(self, text: str, satisfied: bool | None = None) -> None:
         if self.session.ended:
             self.retry()
         if satisfied is not None and not self.session.messages:
-            _note("There is no episode to end; ask for something first.")
+            aside("There is no episode to end; ask for something first.")
             return
         self._advance(lambda: self.session.say(self.cast, text, satisfied))
 
@@ -168,7 +161,7 @@ class Talk:
         out.print(plain(f"Turns: {result['turns']}. Critique: {result['critique'] or 'none'}"))
         print_diff("\n".join(result["changes"]) or "The instructions are unchanged.")
         if result["changes"]:
-            _note(f"{UNTESTED} /undo takes it back.")
+            aside(f"{UNTESTED} /undo takes it back.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -202,68 +195,14 @@ class Talk:
     def help(self, _: str) -> None:
         out.print(HELP)
 
-    def instructions(self, _: str = "") -> None:
-        if text := self.memory.instructions(owner=self.settings.owner):
-            out.print(plain(text))
-        _note(UNTESTED if self.memory.rules() else f"'{self.name}' has learned nothing yet.")
-
-    def history(self, _: str) -> None:
-        revisions = self.memory.history()
-        for revision in revisions:
-            when = f"{revision.time.astimezone():%Y-%m-%d %H:%M}{' (undone)' * revision.undone}"
-            out.print(plain(f"{when}  {revision.lesson.critique}", "bold"))
-            _print_edits(revision.lesson)
-        if not revisions:
-            _note("The instructions have never changed.")
-
-    def undo(self, _: str) -> None:
-        _print_edits(self.memory.undo() or Lesson())
-
-    def add(self, rule: str) -> None:
-        if not rule:
-            raise InputError("Give the rule too, as in `/add Never use emoji.`")
-        _print_edits(self.memory.edit([*map(str, self.memory.rules()), rule]))
-
-    def edit(self, _: str) -> None:
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        descriptor, name = tempfile.mkstemp(".txt", "burnish-rules-")
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.writelines(f"{' '.join(str(rule).split())}\n" for rule in self.memory.rules())
-        try:
-            subprocess.run([*shlex.split(editor), name], check=True)
-            _print_edits(self.memory.edit(Path(name).read_text(encoding="utf-8-sig")))
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise InputError(f"The editor failed ({error}); check EDITOR, or use /add.") from None
-        except ValueError as error:
-            raise InputError(f"{error} Nothing was changed; your text is in {name}.") from None
-        Path(name).unlink()
-
-    def export(self, path: str) -> None:
-        if not path:
-            raise InputError("Give the file too, as in `/export prompt.txt`.")
-        try:
-            with Path(path).expanduser().open("x", encoding="utf-8") as file:
-                file.write(self.memory.instructions(owner=self.settings.owner) + "\n")
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Try another name.") from None
-        _note(f"Saved {path}. {UNTESTED}")
-
     def erase(self, name: str) -> None:
         if name != self.name:
             raise InputError(f"This cannot be undone; to go ahead, type `/erase {self.name}`.")
         self.session.drop()
         self.memory.erase()
-        self.settings.save(self.memory)
-        _note("The rules, their history and the episodes are deleted.")
+        self.setup.save(self.memory)
+        aside("The rules, their history and the episodes are deleted.")
 
 
 def _show(text: str) -> None:
     out.print(plain(text), end="")
-
-
-def _note(text: str) -> None:
-    err.print(plain(text, "dim"))
-
-
-def _print_edits(lesson: Lesson) -> None:
-    print_diff("\n".join(map(str, lesson.edits)) or "The instructions are unchanged.")

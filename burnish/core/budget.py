@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
 from burnish.errors import InputError
@@ -25,6 +25,7 @@ class Budget:
     """
 
     calls: int | None = None
+    _: KW_ONLY
     tokens: int | None = None
     cost: float | None = None
     minutes: float | None = None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Literal, Self, TypedDict
 
 from burnish.core.case import inputs_text
@@ -52,6 +52,7 @@ class Prompt:
     name: str
     text: str
     variables: tuple[str, ...] = ()
+    _: KW_ONLY
     demos: tuple[Demo, ...] = ()
     frozen: tuple[str, ...] = ()
     format: str = ""

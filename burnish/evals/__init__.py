@@ -1,6 +1,5 @@
 """Evaluators: each gives an answer a score from 0 to 1, and a reason."""
 
-from burnish.core import Score
 from burnish.evals.function import Function
 from burnish.evals.judges import ComparisonJudge, Judge, ReferenceJudge
 from burnish.evals.label import Label
@@ -19,7 +18,6 @@ __all__ = [
     "Label",
     "Number",
     "ReferenceJudge",
-    "Score",
     "Similarity",
     "Structured",
     "ToolSelection",

@@ -4,7 +4,7 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from burnish.core import Ask, Case, Rollout, Score, as_text
@@ -23,7 +23,7 @@ def contains(text: Any, part: Any, *, ignore_case: bool = True) -> bool:
     return sought in whole if sought else not whole
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Exact(Evaluator):
     """The reply is the expected output, apart from white space around it."""
 
@@ -59,6 +59,7 @@ class Contains(Evaluator):
 
     kind = "contains"
     text: str | None = None
+    _: KW_ONLY
     ignore_case: bool = True
 
     def prepare(self, cases: Sequence[Case]) -> Self:

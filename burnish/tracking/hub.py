@@ -22,7 +22,7 @@ def push_prompts(bundle: Bundle, name: str, only: str | None = None) -> Iterator
     alone = only or len(bundle.prompts) == 1
     handles = {_handle(name if alone else f"{name}-{each}"): each for each in chosen}
     if len(handles) < len(chosen):
-        raise InputError("Two prompts would get one name in the hub; push each with --prompt.")
+        raise InputError("Two prompts would get one name in the hub; push each with --only.")
     templates = {handle: template_of(bundle, each) for handle, each in handles.items()}
     with connected() as client:
         for handle, template in templates.items():

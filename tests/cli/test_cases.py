@@ -38,6 +38,11 @@ def test_the_view_names_the_columns_the_task_and_the_findings(run):
     assert "conflicting labels" in shown
 
 
+def test_expected_none_means_what_it_does_in_a_run(run):
+    shown = run("text,label\none,a\n", "--input", "text", "--expected", "none").stdout
+    assert "Input: 'text'. Expected: none." in shown
+
+
 def test_markup_and_escape_codes_in_data_stay_text(run):
     shown = run("text,label\n[red]one[/red] \x1b[2J,a\n").stdout
     assert "[red]one[/red]" in shown

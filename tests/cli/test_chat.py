@@ -213,6 +213,7 @@ def test_a_models_text_reaches_the_terminal_as_text(server, model):
         ("Hello\n", [], "Give --model"),
         ("", ["--model", "gpt"], "names no provider"),
         ("", ["--owner", "@missing.txt"], "missing.txt"),
+        ("", ["--timeout", "0"], "above zero"),
         ("", ["--json"], "--instructions"),
         ("/godo\n", [], "/help"),
         ("/erase\n", [], "/erase helper"),

@@ -8,7 +8,7 @@ def test_a_named_data_set_serves_wherever_a_file_does(lab):
     assert lab.json("datasets", "add", "tickets", "cases.csv")["rows"] == 80
     (lab.folder / "cases.csv").unlink()
     assert burnish.load_cases("dataset:tickets") == from_file
-    assert lab.json("cases", "dataset:tickets") == lab.json("datasets", "show", "tickets") == rows
+    assert lab.json("cases", "dataset:tickets") == rows
     assert lab.json("evaluate", "dataset:tickets", "--predicted", "text")["score"] == 0
     lab.ok("init", "dataset:tickets", *lab.flags[2:6], "--max-calls", 80)
     stored = lab.json("create", "experiment.toml")

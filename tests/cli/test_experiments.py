@@ -93,7 +93,8 @@ def test_only_a_finished_run_can_be_continued_and_a_dry_run_stores_nothing(lab):
     lab.create()
     assert "has not finished" in lab.refused("continue", "cases")
     assert "exists already" in lab.refused("duplicate", "cases", "--name", "cases")
-    assert lab.json("duplicate", "cases", "--dry-run")["estimate"]["calls"] == 80
+    lab.ok("start", "cases")
+    assert lab.json("continue", "cases", "--dry-run")["estimate"]["calls"] == 80
     assert len(lab.json("runs")) == 1
 
 
@@ -159,3 +160,9 @@ def test_a_draft_is_not_kept_where_a_larger_budget_would_test_its_cases(lab):
     larger = lab.json("duplicate", "cases", "--max-calls", 500)
     assert len(split_of(larger["name"])["train"]) < len(split_of("cases")["train"])
     assert not larger["prompts"]["main"]["text"]
+
+
+def test_the_cap_on_a_rewrites_length_is_no_part_of_the_budget(lab):
+    lab.create()
+    copy = lab.json("duplicate", "cases", "--max-length", 900, "--max-calls", 90)
+    assert (copy["settings"]["max_length"], copy["budget"]["calls"]) == (900, 90)

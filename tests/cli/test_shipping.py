@@ -137,7 +137,7 @@ def test_a_run_without_proof_needs_force(command):
         ("deploy one <b>", "cannot name a component"),
         ("deploy unfinished router", "burnish resume unfinished"),
         ("export one --out no/such/folder.json", "another path"),
-        ("export one --prompt main", "--format langchain"),
+        ("export one --only main", "--format langchain"),
     ],
 )
 def test_a_mistake_changes_nothing_and_names_the_remedy(runs, command, words, remedy):

@@ -23,3 +23,11 @@ def test_the_reference_is_up_to_date():
     assert generated == surface.reference(), REMEDY
     for name, _ in surface.public():
         assert f"`{name.rpartition('.')[2]}" in written, name
+
+
+def test_a_flag_takes_the_same_kind_of_value_in_every_command():
+    values = {}
+    for name, command in surface.commands():
+        for flag in surface.flags(command):
+            assert flag.is_flag or flag.metavar, (name, flag.opts)
+            assert values.setdefault(flag.opts[0], flag.metavar) == flag.metavar, (name, flag.opts)

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
+from burnish import Score
 from burnish.errors import InputError
-from burnish.evals import Function, Score
+from burnish.evals import Function
 
 
 async def asynchronous(output):

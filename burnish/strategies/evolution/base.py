@@ -3,7 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, ClassVar
 
 from burnish.core import Candidate, Case, Prompt
@@ -42,6 +42,7 @@ class Evolution(Strategy):
 
     population: int | None = None
     generations: int | None = None
+    _: KW_ONLY
     selection: str = "roulette"
     full_scoring: bool = False
     seeds: Sequence[Seed] = ()

@@ -57,7 +57,7 @@ def test_each_role_is_crossed_only_with_its_own_kind_and_the_format_stays(farm):
 
 @pytest.mark.parametrize("selection", ["roulette", "tournament"])
 def test_a_population_that_scores_zero_still_breeds(farm, selection):
-    lineage = farm.evolve(GA(3, 2, selection))
+    lineage = farm.evolve(GA(3, 2, selection=selection))
     assert {m["fitness"] for members in lineage.generations for m in members} == {0}
     assert [len(lineage.made_in(number)) for number in range(3)] == lineage.sizes == [3, 3, 3]
     assert farm.result.prompts["main"].text == "Start."
