@@ -7,7 +7,8 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from burnish.core import Case, Prompt
+from burnish.core import Budget, Case, Prompt
+from burnish.core.settings import Settings
 from burnish.data import cases_from, infer_task, read_table
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
@@ -77,3 +78,16 @@ def as_program(
         f"A {type(given).__name__} is not a program; give a prompt's text, a Runnable or a "
         f"compiled graph.{hint}"
     )
+
+
+def as_settings(options: dict[str, Any]) -> Settings:
+    known = Settings.__dataclass_fields__
+    if unknown := options.keys() - known.keys():
+        raise InputError(f"There is no setting '{min(unknown)}'. They are {', '.join(known)}.")
+    return Settings(**options)
+
+
+def as_budget(budget: Any) -> Budget | None:
+    if budget is None or isinstance(budget, Budget):
+        return budget
+    raise InputError(f"The budget is {budget!r}; write it like burnish.Budget(calls=600).")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from burnish.api.arguments import as_cases, as_program, as_scorecard
-from burnish.api.optimize import checked_budget, logger, settings_from
+from burnish.api.arguments import as_budget, as_cases, as_program, as_scorecard, as_settings
+from burnish.api.optimize import logger
 from burnish.api.sync import synchronous
 from burnish.core import Budget, Case
 from burnish.core.case import as_measured
@@ -46,7 +46,7 @@ async def aevaluate(
             logger.warning(note)
         scorecard, task = as_scorecard(evaluators, loaded)
         subject = Predicted(predicted) if predicted else program
-        chosen, limit = settings_from(settings), checked_budget(budget)
+        chosen, limit = as_settings(settings), as_budget(budget)
         return assessment_of(subject, loaded, scorecard, task, chosen, limit, model=model)
 
     assessment = await asyncio.to_thread(assemble)

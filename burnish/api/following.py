@@ -1,6 +1,5 @@
 """Keeping up with a component's deployments, without making an event loop wait."""
 
-import asyncio
 import logging
 import os
 import threading
@@ -10,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from burnish.core.loops import in_event_loop
 from burnish.errors import BurnishError
 from burnish.prompts.bundle import Bundle
 from burnish.store import Store, default_home
@@ -35,7 +35,7 @@ class Follower:
         self._bundle: Bundle | None = None
         self._failing = False
         self._watcher: threading.Thread | None = None
-        if not _in_event_loop():
+        if not in_event_loop():
             self._follow()
 
     @cached_property
@@ -45,7 +45,7 @@ class Follower:
 
     def current(self) -> Bundle | None:
         """Read afresh, except in an event loop, which gets the watcher's last reading."""
-        if not _in_event_loop():
+        if not in_event_loop():
             self.read()
         elif not (self._watcher and self._watcher.is_alive()):
             self._follow()  # Made inside the loop, or forked since.
@@ -75,12 +75,6 @@ class Follower:
         self.read()
         self._watcher = threading.Thread(target=_poll, args=[weakref.ref(self)], daemon=True)
         self._watcher.start()
-
-
-def _in_event_loop() -> bool:
-    with suppress(RuntimeError):
-        return bool(asyncio.get_running_loop())
-    return False
 
 
 def _poll(reference: "weakref.ref[Follower]") -> None:

@@ -5,12 +5,11 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from burnish.api.arguments import as_cases, as_program, as_scorecard
+from burnish.api.arguments import as_budget, as_cases, as_program, as_scorecard, as_settings
 from burnish.api.deriving import Changes, continued
 from burnish.api.lifecycle import create, reopen, start
 from burnish.api.sync import synchronous
 from burnish.core import Budget
-from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.runs.experiment import Experiment, cases_digest
 from burnish.runs.plan import make_plan
@@ -71,22 +70,22 @@ async def aoptimize(
     """
 
     def assemble() -> Experiment:
-        chosen = settings_from(settings)
+        chosen = as_settings(settings)
         loaded = as_cases(cases, program)
         scorecard, task = as_scorecard(evaluators, loaded)
         made = as_program(
             program, loaded, scorecard, task, freeze=freeze, reasoning=chosen.reasoning
         )
         roles = cast_roles(made, scorecard, chosen, model=model, rewriter=rewriter)
-        limit, search = checked_budget(budget), strategy_from(strategy or "auto")
+        limit, search = as_budget(budget), strategy_from(strategy or "auto")
         return Experiment(made, loaded, scorecard, roles, limit, search, chosen, task)
 
     if isinstance(program, Result):
         if freeze:
             raise InputError("A continued run freezes what its parent did; leave freeze out.")
-        settings_from(settings)
+        as_settings(settings)
         models = Recasting(model, rewriter=rewriter, live=program._model)
-        parts = (checked_budget(budget), strategy, settings, program._program, evaluators)
+        parts = (as_budget(budget), strategy, settings, program._program, evaluators)
         return await _continue(program.name, cases, Changes(models, *parts), name, progress)
     if cases is None:
         raise InputError("There are no cases; pass a file's path, a list of dicts or a DataFrame.")
@@ -140,7 +139,7 @@ async def aresume(
         record = await store.do(Runs(store).get, name)
         if record.result is not None:
             return result_of(record)
-        experiment = await store.do(lambda: reopen(store, record, budget=checked_budget(budget)))
+        experiment = await store.do(lambda: reopen(store, record, budget=as_budget(budget)))
         return await start(store, record, experiment, [_Caller(progress)])
 
 
@@ -152,19 +151,6 @@ def load_result(name: str) -> Result:
     """The result of a finished run."""
     with Store(read_only=True) as store:
         return result_of(Runs(store).get(name))
-
-
-def settings_from(options: dict[str, Any]) -> Settings:
-    known = Settings.__dataclass_fields__
-    if unknown := options.keys() - known.keys():
-        raise InputError(f"There is no setting '{min(unknown)}'. They are {', '.join(known)}.")
-    return Settings(**options)
-
-
-def checked_budget(budget: Any) -> Budget | None:
-    if budget is None or isinstance(budget, Budget):
-        return budget
-    raise InputError(f"The budget is {budget!r}; write it like burnish.Budget(calls=600).")
 
 
 def find_or_create(

@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # Before Python 3.12, Pydantic reads no other kind.
 
-from burnish.api.arguments import as_program, as_scorecard
-from burnish.api.optimize import settings_from
+from burnish.api.arguments import as_program, as_scorecard, as_settings
 from burnish.core import Budget, Case
 from burnish.data import cases_from, read_table
 from burnish.errors import InputError
@@ -87,7 +86,7 @@ def experiment_of(request: Request, context: Context) -> Experiment:
     specs += [{"kind": "judge", "rubric": context.judge_prompt}] if context.judge_prompt else []
     evaluators = [from_spec(spec) for spec in specs] or None
     scorecard, task = as_scorecard(evaluators, cases, request.get("task"))
-    settings = settings_from(request.get("settings", {}))
+    settings = as_settings(request.get("settings", {}))
     program = as_program(subject, cases, scorecard, task, reasoning=settings.reasoning)
     names: dict[str, Any] = {
         key: request.get(key) or getattr(context, key) or None

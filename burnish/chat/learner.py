@@ -1,6 +1,5 @@
 """Learning each user's instructions inside a live agent."""
 
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from burnish.chat.background import Lanes, logged, logger
 from burnish.core import Prompt
+from burnish.core.loops import in_event_loop
 from burnish.errors import InputError
 from burnish.lessons.blocking import TIMEOUT, ModelAsk, offload, run_inline
 from burnish.lessons.episode import Episode, conversation
@@ -64,7 +64,7 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for the reflections that are under way. False if the time ran out."""
-        if self._needs_loop and _in_event_loop():
+        if self._needs_loop and in_event_loop():
             raise InputError(
                 "flush() would block the event loop that this async store runs on, and so never "
                 "end; use `await learner.aflush()`."
@@ -149,14 +149,6 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
 
 def _field(holder: Any, name: str) -> Any:
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _user_id(runtime: Runtime[Any]) -> object:

@@ -26,7 +26,7 @@ from burnish.evals.base import Evaluator
 from burnish.evals.scorecard import Scorecard
 from burnish.evals.specs import default_kind, from_spec
 from burnish.models import describe_model
-from burnish.prompts.files import text_or_file as text_or_file
+from burnish.prompts.files import text_or_file
 from burnish.runs.experiment import Experiment
 from burnish.runs.roles import answering_model, cast_roles
 from burnish.strategies import strategy_from

@@ -21,6 +21,7 @@ from burnish.cli.options import (
 from burnish.data import Cases, write_predictions
 from burnish.data.export import check_destination
 from burnish.errors import InputError, RunError
+from burnish.prompts.files import text_or_file
 
 if TYPE_CHECKING:
     from burnish.runs.evaluation import Assessment, Evaluation
@@ -97,7 +98,7 @@ def _assemble(
     from burnish.api.evaluate import assessment_of
     from burnish.cli import assembly
 
-    program = replace(program, prompt=assembly.text_or_file(program.prompt))
+    program = replace(program, prompt=text_or_file(program.prompt))
     subject, spec = _subject(program, stored, models)
     cases = assembly.read_cases(
         data, reading, prompt=program.prompt, predicted=stored.predicted, earlier=spec.get("data")

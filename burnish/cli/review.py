@@ -12,6 +12,7 @@ from burnish.cli.console import labelled, out, plain, print_json, stdout_to_stde
 from burnish.cli.display import show_plan
 from burnish.cli.iterations import show_prompts
 from burnish.core import as_text
+from burnish.core.content import excerpt
 from burnish.core.prompt import prompts_to_dict
 from burnish.models import describe_model
 from burnish.runs.experiment import Experiment
@@ -74,12 +75,7 @@ def _details(evaluator: Mapping[str, Any]) -> list[str]:
         for key, value in evaluator.items()
         if key not in ("name", "weight", "code") and value not in ("", [], {}, evaluator["name"])
     }
-    return [f"{key} {_excerpt(value)}" for key, value in shown.items()]
-
-
-def _excerpt(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}..."
+    return [f"{key} {excerpt(value, _CHARACTERS_SHOWN)}" for key, value in shown.items()]
 
 
 def _line(heading: str, text: str) -> None:

@@ -43,6 +43,12 @@ def as_text(value: Any) -> str:
     return "" if value is None else json.dumps(value, default=_plain, ensure_ascii=False)
 
 
+def excerpt(text: str, length: int) -> str:
+    """The start of a text, on one line."""
+    text = " ".join(text.split())
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
 def visible(text: str) -> str:
     """Text with its control characters spelled out, apart from tabs and line breaks."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))

@@ -32,6 +32,14 @@ class _Judge(Evaluator):
                 'good answer, such as "Is the answer correct and polite?" (--judge gives one).'
             )
 
+    def _needs_expected(self) -> bool:
+        return True
+
+    def prepare(self, cases: Sequence[Case]) -> Self:
+        if self._needs_expected():
+            require_expected(self.name, cases)
+        return self
+
     @property
     def calls_per_case(self) -> float:
         return 1.0
@@ -77,11 +85,9 @@ class Judge(_Judge):
             )
         return None
 
-    def prepare(self, cases: Sequence[Case]) -> Self:
+    def _needs_expected(self) -> bool:
         texts = [self.rubric, *(message["content"] for message in self.messages or ())]
-        if any("{expected}" in text for text in texts):
-            require_expected(self.name, cases)
-        return self
+        return any("{expected}" in text for text in texts)
 
     async def score(self, rollout: Rollout, ask: Ask) -> Score:
         case, expected = rollout.case, _expected(rollout.case)
@@ -103,10 +109,6 @@ class ComparisonJudge(_Judge):
     kind = "comparison_judge"
     rubric: str = "Is the answer as correct and as complete as the expected one?"
 
-    def prepare(self, cases: Sequence[Case]) -> Self:
-        require_expected(self.name, cases)
-        return self
-
     async def score(self, rollout: Rollout, ask: Ask) -> Score:
         expected = _expected(rollout.case)
         score = await self._by_rubric("judge_comparison", rollout.case, rollout.text, expected, ask)
@@ -119,10 +121,6 @@ class ReferenceJudge(_Judge):
 
     kind = "reference_judge"
     rubric: str = "Is the answer correct, complete and clear?"
-
-    def prepare(self, cases: Sequence[Case]) -> Self:
-        require_expected(self.name, cases)
-        return self
 
     @property
     def calls_per_case(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from burnish.core import Ask, Demo, Prompt
+from burnish.core.content import excerpt
 from burnish.lessons import words
 from burnish.lessons.conflicts import displaced, is_repeat
 from burnish.lessons.episode import Episode, Feedback, recall
@@ -62,7 +63,7 @@ async def _learn(
         return Lesson(f"The assistant broke a rule that it already has: {known}")
     reply = await ask(prompt.messages({"question": _question(feedback, rules, recalled)}))
     proposal = read_proposal(reply)
-    critique = proposal.critique or f"The user had to say: {_excerpt(feedback.text, 200)}"
+    critique = proposal.critique or f"The user had to say: {excerpt(feedback.text, 200)}"
     rule = vet(proposal.rule, feedback, recalled)
     if rule is None or any(is_repeat(rule, old) for old in rules):
         return Lesson(critique)
@@ -83,18 +84,13 @@ def _question(feedback: Feedback, rules: Sequence[Rule], recalled: Sequence[Feed
     vague = not words.is_precise(feedback.text)
     related = [rule for rule in rules if vague or said & words.content(rule.text)][-5:]
     lines = [
-        *(f"Existing rule: {_excerpt(str(rule), 300)}" for rule in related),
-        *(f"Said on an earlier request: {_excerpt(past.text, 200)}" for past in recalled),
-        f"Request: {_excerpt(feedback.request, 200)}" if feedback.request else "",
-        f"Reply: {_excerpt(feedback.reply, 600)}" if vague and feedback.reply else "",
-        f"Feedback: {_excerpt(feedback.text, 1000)}",
+        *(f"Existing rule: {excerpt(str(rule), 300)}" for rule in related),
+        *(f"Said on an earlier request: {excerpt(past.text, 200)}" for past in recalled),
+        f"Request: {excerpt(feedback.request, 200)}" if feedback.request else "",
+        f"Reply: {excerpt(feedback.reply, 600)}" if vague and feedback.reply else "",
+        f"Feedback: {excerpt(feedback.text, 1000)}",
     ]
     return "\n".join(filter(None, lines))
-
-
-def _excerpt(text: str, length: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= length else f"{text[:length]}..."
 
 
 async def _synonyms(kind: str, ask: Ask) -> list[str]:

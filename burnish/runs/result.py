@@ -78,7 +78,9 @@ class Result:
     @cached_property
     def program(self) -> Runnable[Any, Any]:
         """The winner as an ordinary Runnable, on the model that it was measured with."""
-        return runnable_from(self.bundle, self._program, self._model)
+        model = self.bundle.models.get("target") if self._model is None else self._model
+        target = None if model is None else chat_model(model)
+        return restored_program(self.bundle, self._program).runnable(self.bundle.prompts, target)
 
     @property
     def diffs(self) -> dict[str, str]:
@@ -153,14 +155,6 @@ def restored_program(bundle: Bundle, program: Program | None = None) -> Program:
     program.inputs = bundle.program.get("inputs", ())
     program.restore(bundle.original, bundle.program.get("bindings"))
     return program
-
-
-def runnable_from(
-    bundle: Bundle, program: Program | None = None, model: Any = None
-) -> Runnable[Any, Any]:
-    model = bundle.models.get("target") if model is None else model
-    target = None if model is None else chat_model(model)
-    return restored_program(bundle, program).runnable(bundle.prompts, target)
 
 
 def describe_spend(spent: Spend) -> str:
