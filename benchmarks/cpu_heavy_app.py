@@ -1,4 +1,4 @@
-"""An app that computes for about 0.1 s of pure Python before each model call."""
+"""An app that computes in pure Python before each model call."""
 
 from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI

@@ -1,6 +1,6 @@
 """CPU, memory and store size per call, beside bare `ChatOpenAI.ainvoke`, on the simulated provider.
 
-python -m benchmarks.overhead [--calls 10000 100000]
+python -m benchmarks.overhead [--calls 10000 100000] [--jobs optimize evaluate]
 """
 
 import argparse
@@ -9,14 +9,16 @@ import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
+import burnish
 from benchmarks.simulator import Provider, print_headings, print_row, simulator
 from tests.support.sim_world import START_PROMPT
 
 SLOTS = 32
-WORLD = {"topics": 100, "obedience": 0.8}  # Never solved, so a run uses all of its budget.
+WORLD = {"topics": 100, "obedience": 0.8}  # Never solved, so a search goes on for long.
 
 
 def bare(provider: Provider, calls: int) -> None:
@@ -36,13 +38,20 @@ def optimize(provider: Provider, calls: int) -> None:
     provider.optimize(calls, cases=3000, concurrency=SLOTS)
 
 
+def evaluate(provider: Provider, calls: int) -> None:
+    burnish.evaluate(START_PROMPT, provider.cases(calls), model=provider.model(), concurrency=SLOTS)
+
+
+JOBS = {"bare": bare, "optimize": optimize, "evaluate": evaluate}
+
+
 def measure(address: str, job: str, calls: int) -> list[str]:
     """Run in a new process, so that the peak memory is this job's own."""
     home = Path(os.environ["BURNISH_HOME"], f"{job}{calls}")
     Provider(address).optimize(60)
     os.environ["BURNISH_HOME"] = str(home)
     provider, started = Provider(address, WORLD), time.process_time()
-    {"bare": bare, "optimize": optimize}[job](provider, calls)
+    JOBS[job](provider, calls)
     seconds, made = time.process_time() - started, provider.stats()["answered"]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     stored = sum(path.stat().st_size for path in home.glob("store.sqlite*")) / 1024
@@ -52,10 +61,12 @@ def measure(address: str, job: str, calls: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--calls", type=int, nargs="+", default=[10_000, 100_000])
-    sizes = parser.parse_args().calls
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["optimize", "evaluate"])
+    options = parser.parse_args()
+    trials = [("bare", min(options.calls)), *product(options.jobs, options.calls)]
     print_headings("Job", "Calls", "CPU ms a call", "Peak MB", "Store kB a call")
     with simulator() as address:
-        for job, calls in [("bare", min(sizes)), *(("optimize", calls) for calls in sizes)]:
+        for job, calls in trials:
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 print_row(*pool.submit(measure, address, job, calls).result())
 

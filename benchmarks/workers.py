@@ -1,6 +1,6 @@
 """One Dask worker against two, on a CPU-heavy app and the simulated provider.
 
-python -m benchmarks.workers [--cases 300]
+python -m benchmarks.workers [--cases 200]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from benchmarks.simulator import Provider, print_headings, print_row, simulator
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cases", type=int, default=300)
+    parser.add_argument("--cases", type=int, default=200)
     count = parser.parse_args().cases
     print_headings("Workers", "Seconds, start-up included", "Seconds from first call to last")
     with simulator() as address:
