@@ -30,6 +30,14 @@ _MARKS = [
 ]
 _HEADING = re.compile(r"\A\W*(?:A|answer)\**:[*\s]*(?=1[.)] .*\n+2[.)] |[a-z]{2})", re.IGNORECASE)
 _AFTERTHOUGHT = re.compile(r"\b(?:check|verif|explanation|reasoning|because)", re.IGNORECASE)
+# The circumstances come before the answer in "After 3 days, she has 18".
+_LEAD_IN = re.compile(
+    r"(?:after|before|in|for|with|at|on|by|if|when|since|because|given|out of|of|from|during) "
+    r"(?!(?:total|all|most|least)\b)"
+    r"(?:(?:(?!, ).)*, (?!(?:which|and|or|but|not|as|so|since|because)\b)"
+    r"|\D*\d(?:(?!, ).)*? (?:has|have|had|is|are|was|were|will) )",
+    re.IGNORECASE,
+)
 _WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen twenty"
@@ -66,6 +74,9 @@ def _plain(text: str) -> str:
 
 def _marked_number(marked: str) -> float | None:
     """The result in what follows a mark: "18 eggs in 3 days", or "9 * 2 = 18 (as 9 = 16 - 7)"."""
+    opening = marked.partition(". ")[0]
+    if (lead := _LEAD_IN.match(opening)) and _numbers(opening[lead.end() :]):
+        marked = opening[lead.end() :]
     sentence = re.split(r"\. |, | because | since | \((?![^()]*\)[^=a-z]*=)", marked)[0]
     numbers = _numbers(sentence.rpartition("=")[2])
     return numbers[0] if numbers and not sentence.startswith("not ") else None
