@@ -68,7 +68,7 @@ def assessment_of(
     model: Any = None,
     base_url: str | None = None,
 ) -> Assessment:
-    live = None
+    live, rewritten = None, []
     own_models = isinstance(subject, Program) and not subject.needs_model
     if own_models and (model or base_url) and not scorecard.calls_per_case:
         logger.warning("The model and base URL are for judges alone here, and there is none.")
@@ -77,6 +77,7 @@ def assessment_of(
         subject = subject.bundle
     if isinstance(subject, Bundle):
         program, prompts = restored_program(subject, live), subject.prompts
+        rewritten = list(subject.diffs()) if program.kind == "app" else []
         cases = [_with_inputs(case, program.inputs) for case in cases]
         model = (
             subject.models.get("target", subject.models.get("judge")) if model is None else model
@@ -87,7 +88,7 @@ def assessment_of(
     roles = cast_roles(program, scorecard, settings, model=model, base_url=base_url)
     used = {role: each for role, each in roles.models.items() if role != "rewriter"}
     return Assessment(
-        program, prompts, cases, scorecard, replace(roles, models=used), budget, settings
+        program, prompts, cases, scorecard, replace(roles, models=used), budget, settings, rewritten
     )
 
 

@@ -21,6 +21,7 @@ from burnish.cli.options import (
 from burnish.data import Cases, write_predictions
 from burnish.data.export import check_destination
 from burnish.errors import InputError, RunError
+from burnish.prompts.bundle import Bundle
 from burnish.prompts.files import text_or_file
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ class StoredOptions:
         str | None, option("Program", "--run", "NAME", "A run's winner, on the run's model.")
     ] = None
     prompts: Annotated[
-        Path | None, option("Program", "--prompts", "FILE", "A file from `burnish export`.")
+        Path | None,
+        option("Program", "--prompts", "FILE", "From `burnish export`; goes with --app too."),
     ] = None
     predicted: Annotated[
         str | None, option("Program", "--predicted", "COLUMN", "Outputs that exist already.")
@@ -120,23 +122,37 @@ def _subject(
     """What to evaluate, and the spec of the run that it comes from."""
     from burnish.cli.assembly import subject_from
     from burnish.programs.predicted import Predicted
-    from burnish.prompts.bundle import Bundle
     from burnish.runs.result import result_of
     from burnish.store import Store
     from burnish.store.runs import Runs
 
-    own = program.prompt is not None or program.app or program.individual
+    measured = stored.run or stored.prompts
+    own = program.prompt is not None or program.individual or (program.app and not measured)
     if sum(map(bool, (own, stored.run, stored.prompts, stored.predicted))) != 1:
-        raise InputError("Give one of --prompt, --app, --run, --prompts and --predicted.")
+        raise InputError(
+            "Give one of --prompt, --app, --run, --prompts and --predicted; "
+            "or --app with --run or --prompts."
+        )
     if stored.run:
         with Store(read_only=True) as store:
             record = Runs(store).get(stored.run)
-        return result_of(record).bundle, record.spec
+        return _in_app(result_of(record).bundle, program, f"The run '{stored.run}'"), record.spec
     if stored.prompts:
-        return Bundle.load(stored.prompts), {}
+        return _in_app(Bundle.load(stored.prompts), program, str(stored.prompts)), {}
     if stored.predicted:
         return Predicted(stored.predicted), {}
     return subject_from(program, SearchOptions(), models), {}
+
+
+def _in_app(bundle: Bundle, program: ProgramOptions, source: str) -> Bundle:
+    """The prompts in the app that the flags name, where they name one."""
+    flags = {"target": program.app, "output": program.output}
+    given = {key: value for key, value in flags.items() if value}
+    if given and bundle.program.get("kind") != "app":
+        raise InputError(
+            f"{source} holds no app's prompts. Leave out --app and --output to score them alone."
+        )
+    return replace(bundle, program={**bundle.program, **given})
 
 
 def _run(assessment: "Assessment") -> "Evaluation":

@@ -1,5 +1,6 @@
 """Scoring every case once, with no search."""
 
+import logging
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -20,6 +21,8 @@ from burnish.runs.roles import Roles
 from burnish.store import Store
 from burnish.store.calls import Calls
 from burnish.store.runs import RunRecord, Runs
+
+logger = logging.getLogger("burnish")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Assessment:
-    """What to evaluate, on what."""
+    """What to evaluate, on what. `rewritten` names the prompts that replace an app's own."""
 
     program: Program
     prompts: Mapping[str, Prompt]
@@ -66,6 +69,7 @@ class Assessment:
     roles: Roles
     budget: Budget | None
     settings: Settings
+    rewritten: Sequence[str] = ()
 
     async def run(self, store: Store, done: Callable[[Spend], None] | None = None) -> Evaluation:
         """Answers are kept if it is stopped short, so that the same command again takes them up.
@@ -86,6 +90,7 @@ class Assessment:
             outcomes = await runner.run_work(partial(self._answer, runner), self.cases)
             if ledger.affordable() or all(each.grade.value is not None for each in outcomes):
                 await store.do(runs.delete, record)
+            self._note_unsent(outcomes)
             return self._evaluation(outcomes, ledger.spent)
 
     def _check(self) -> None:
@@ -116,6 +121,15 @@ class Assessment:
             models |= self.roles.with_room_to_think()
         trace.restart()
         return await runner.execute(self.prompts, trace)
+
+    def _note_unsent(self, outcomes: Sequence[Outcome]) -> None:
+        sent = {name for each in outcomes for call in each.rollout.calls for name in call.prompts}
+        for name in self.rewritten:
+            if name not in sent:
+                logger.warning(
+                    f"No case sent the prompt '{name}', so the score says nothing of it. Add cases "
+                    "that reach its node; or, if the app has changed, optimize it again."
+                )
 
     def _evaluation(self, outcomes: Sequence[Outcome], spent: Spend) -> Evaluation:
         grades = [outcome.grade for outcome in outcomes]

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import runpy
 import time
 from pathlib import Path
 
@@ -75,12 +76,52 @@ def test_min_score_fails_a_job_when_the_exported_prompt_regresses(server, comman
     check += ["--max-calls", "10", "--min-score", "0.75"]
 
     assert command(*check).returncode == 0
+    assert "holds no app's prompts" in command(*check, "--app", "my_app:graph").stderr
     edited = json.loads(Path("prompts.json").read_text())
     edited["prompts"]["main"]["text"] = "Say something."
     Path("prompts.json").write_text(json.dumps(edited))
     failed = command(*check)
     assert failed.returncode == 1
     assert "0.2500, is below --min-score 0.75" in failed.stderr
+
+
+@pytest.fixture
+def exported_app(server, monkeypatch, tmp_path):
+    """The router example, optimized as a Python object, so its file does not say where it is."""
+    source = (Path(__file__).parents[2] / "examples" / "router.py").read_text()
+    (tmp_path / "shipped.py").write_text(source)
+    (tmp_path / "renamed.py").write_text(source.replace('"router"', '"triage"'))
+    (tmp_path / "cases.csv").write_text("ticket,expected\nOne,refund\nTwo,refund\n")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+
+    def answer(body):
+        if body["model"] == "rewriter":
+            return "<prompt>Say billing.</prompt>"
+        if "Say billing." in text_of(body):
+            return "billing"
+        return "refund" if "work in billing" in text_of(body) else "close"
+
+    server.script = answer
+    app = burnish.App(runpy.run_path(str(tmp_path / "shipped.py"))["graph"], only="router")
+    cases = [burnish.Case({"ticket": str(n)}, "refund") for n in range(40)]
+    options = {"rewriter": server.model("rewriter"), "budget": burnish.Budget(calls=200)}
+    result = burnish.optimize(app, cases, [Exact()], strategy="reflect", name="desks", **options)
+    result.save(tmp_path / "prompts.json")
+
+
+def test_an_app_is_scored_with_exported_prompts(exported_app, command, caplog):
+    check = ["evaluate", "cases.csv", "--evaluator", "exact", "--min-score", 1]
+    exported = [*check, "--prompts", "prompts.json"]
+
+    assert command(*check, "--app", "shipped:graph").returncode == 1
+    assert command(*exported, "--app", "shipped:graph").returncode == 0
+    assert command(*check, "--app", "shipped:graph", "--run", "desks").returncode == 0
+    assert command(*exported, "--app", "shipped:graph", "--output", "desk").returncode == 1
+    assert "--app my_app:graph" in command(*exported).stderr
+    assert "No case sent" not in caplog.text
+
+    assert command(*exported, "--app", "renamed:graph").returncode == 1
+    assert "No case sent the prompt 'router'" in caplog.text
 
 
 def test_an_app_follows_deploys_and_rollbacks_without_a_restart(runs, command):
@@ -137,6 +178,7 @@ def test_a_run_without_proof_needs_force(command):
         ("deploy one <b>", "cannot name a component"),
         ("deploy unfinished router", "burnish resume unfinished"),
         ("export one --out no/such/folder.json", "another path"),
+        ("evaluate cases.csv --run one --prompt Hello", "Give one of"),
         ("export one --only main", "--format langchain"),
     ],
 )

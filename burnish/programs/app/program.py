@@ -159,7 +159,8 @@ class App(Program):
         if not spec["target"]:
             raise InputError(
                 "This app was passed as a Python object, so only that code can make it again. Call "
-                "burnish.optimize or burnish.apply there, or name it: burnish.App('my_app:graph')."
+                "burnish.optimize or burnish.apply there, or name it: burnish.App('my_app:graph'), "
+                "or --app my_app:graph for `burnish evaluate`."
             )
         options = ("output", "only", "freeze", "recursion_limit", "timeout")
         return cls(spec["target"], **{name: spec[name] for name in options})
