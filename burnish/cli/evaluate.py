@@ -133,6 +133,12 @@ def _subject(
             "Give one of --prompt, --app, --run, --prompts and --predicted; "
             "or --app with --run or --prompts."
         )
+    roles = (program.actor_model, program.critic_model, program.synthesis_model)
+    if not own and (program.reasoning or any(roles)):
+        raise InputError(
+            "--run, --prompts and --predicted are scored as they are; "
+            "leave out --reasoning and the roles' models."
+        )
     if stored.run:
         with Store(read_only=True) as store:
             record = Runs(store).get(stored.run)

@@ -77,6 +77,7 @@ def test_min_score_fails_a_job_when_the_exported_prompt_regresses(server, comman
 
     assert command(*check).returncode == 0
     assert "holds no app's prompts" in command(*check, "--app", "my_app:graph").stderr
+    assert "scored as they are" in command(*check, "--reasoning").stderr
     edited = json.loads(Path("prompts.json").read_text())
     edited["prompts"]["main"]["text"] = "Say something."
     Path("prompts.json").write_text(json.dumps(edited))
