@@ -4,8 +4,10 @@
 a thread. That is a third of the CPU of a short call, and most of it with many demos.
 """
 
+import inspect
 import json
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -26,7 +28,7 @@ async def reply_to(model: BaseChatModel, messages: Sequence[Message]) -> BaseMes
     if _is_plain(model):
         chat: Any = model
         body = chat._get_request_payload(turns)
-        if "messages" in body and not body.get("stream") and not _NEED_THE_SDK & body.keys():
+        if "messages" in body and not body.get("stream") and body.keys() <= _plain_keys():
             body |= body.pop("extra_body", None) or {}
             client = chat.async_client.with_raw_response
             response = await client.create(model=body["model"], messages=(), extra_body=body)
@@ -35,6 +37,14 @@ async def reply_to(model: BaseChatModel, messages: Sequence[Message]) -> BaseMes
             message.response_metadata |= generation.generation_info or {}
             return message
     return await model.ainvoke(turns)
+
+
+@cache
+def _plain_keys() -> set[str]:
+    """What the SDK takes and only passes on. It refuses any other key, and so must a run."""
+    from openai.resources.chat import AsyncCompletions
+
+    return inspect.signature(AsyncCompletions.create).parameters.keys() - _NEED_THE_SDK
 
 
 def _is_plain(model: BaseChatModel) -> bool:

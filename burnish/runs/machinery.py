@@ -14,7 +14,6 @@ from burnish.rollouts.endpoints import Endpoints
 from burnish.rollouts.ledger import Ledger
 from burnish.rollouts.meter import Meter
 from burnish.rollouts.runner import Runner, rollouts_for
-from burnish.runs.collector import sparing_old_objects
 from burnish.runs.plan import CALLS_WITHOUT_A_BUDGET, default_concurrency
 from burnish.runs.roles import Roles
 from burnish.store.calls import Calls
@@ -46,7 +45,6 @@ async def open_runner(
             remote = await asyncio.to_thread(resolve_name, "burnish.cluster:remote_executor")
             cluster = remote(program, roles.models.get("target"), settings, rollouts_for(size))
             execute = await stack.enter_async_context(cluster)
-        stack.enter_context(sparing_old_objects())
         ledger = Ledger(budget or Budget(calls=CALLS_WITHOUT_A_BUDGET), spent)
         meter = Meter(calls, ledger, await store.do(calls.answered_keys), size, settings.timeout)
         try:

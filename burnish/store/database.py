@@ -18,6 +18,7 @@ from burnish.errors import InputError, RunError
 from burnish.store.migrations import MIGRATIONS
 
 T = TypeVar("T")
+_BUSY_SECONDS = 60
 
 # Event loops that burnish made for itself. Others, such as Studio's, may forbid blocking calls.
 own_loops: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
@@ -50,7 +51,10 @@ class Store:
             self.home.mkdir(parents=True, exist_ok=True)
             (self.home / ".gitignore").write_text("*\n")
         connection = sqlite3.connect(
-            ":memory:" if absent else self.path, 60, isolation_level=None, check_same_thread=False
+            ":memory:" if absent else self.path,
+            _BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         connection.row_factory = sqlite3.Row
         if absent:
@@ -124,11 +128,25 @@ class Store:
         return await asyncio.wrap_future(future)
 
     async def do_briefly(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Like `do`, for one row. That takes far less time than a thread's turns at the GIL."""
+        """Like `do`, for one statement. It is done sooner than a thread's turns at the GIL."""
         idle = self._latest is None or self._latest.done()
         if idle and asyncio.get_running_loop() in own_loops:
-            return work(*arguments)
+            with self._unless_busy():
+                return work(*arguments)
         return await self.do(work, *arguments)
+
+    @contextmanager
+    def _unless_busy(self) -> Iterator[None]:
+        """Give up at once, with nothing done, if another connection is writing."""
+        with self._lock:
+            self._connection.execute("PRAGMA busy_timeout = 0")
+            try:
+                yield
+            except RunError as error:
+                if not getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                    raise
+            finally:
+                self._connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         self._thread.shutdown()

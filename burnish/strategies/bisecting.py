@@ -1,6 +1,6 @@
 """Finding by trial which passage put a case right, where shared words do not tell."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,27 +22,25 @@ async def tried_edits(turn: Turn, attempts: Sequence[Attempt], known: Sequence[E
     A few such cases are luck, so nothing is spent on them unless they are most of all.
     """
     explained = {(edit.donor.id, case.id) for edit in known for case in edit.cases}
-    left = [
-        (each, cases)
-        for each in attempts
-        if (cases := [case for case in each.mended if (each.child.id, case.id) not in explained])
-    ]
+    left = [(each, _unexplained(each, explained)) for each in attempts]
     if sum(len(cases) for _, cases in left) <= 2 * len(explained) or not credit(turn):
         return []
-    room, jobs, found = spare(turn.search) - turn.block, {}, dict[str, list[Edit]]()
-
-    async def trace(attempt: Attempt, cases: Sequence[Case]) -> None:
+    room, jobs = spare(turn.search) - turn.block, []
+    for attempt, cases in left:
         name = attempt.child.notes["blamed"]
         change = changes(attempt.parent, attempt.child).get(name)
-        if change and len(change.added) > 1:
-            trial = _Trial(attempt, name, change)
-            found[attempt.child.id] = await trial.split(change.added, cases, _SPLITS)
+        if cases and change and len(change.added) > 1 and room >= _ROLLOUTS_A_CASE * len(cases):
+            room -= _ROLLOUTS_A_CASE * len(cases)
+            jobs.append(_Trial(attempt, name, change).split(change.added, cases, _SPLITS))
+    return [edit for edits in await together(*jobs) for edit in edits]
 
-    for attempt, cases in left:
-        if (room := room - _ROLLOUTS_A_CASE * len(cases)) >= 0:
-            jobs["bisect", attempt.child.id] = partial(trace, attempt, cases)
-    await turn.search.stragglers.run(jobs)
-    return [edit for each in attempts for edit in found.get(each.child.id, ())]
+
+def _unexplained(attempt: Attempt, explained: Collection[tuple[str, str]]) -> list[Case]:
+    return [
+        attempt.turn.train[id]
+        for id, value in attempt.lifts.items()
+        if value > HELPED and (attempt.child.id, id) not in explained
+    ]
 
 
 @dataclass(frozen=True)

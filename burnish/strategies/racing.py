@@ -119,7 +119,8 @@ async def run_each(search: Search, work: Sequence[tuple[Candidate, Sequence[Case
             for candidate, cases in work
             for case in cases
             if case.id not in search.outcomes(candidate)
-        }
+        },
+        alike=True,
     )
 
 

@@ -4,9 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from statistics import median_high
-from typing import Self, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
+from typing import Self
 
 _FEW = 0.2
 _LEAST_WAIT = 0.25
@@ -22,14 +20,19 @@ class Stragglers:
         self._left_behind: set[Hashable] = set()
         self._times: deque[float] = deque(maxlen=_REMEMBERED)
 
-    async def run(self, jobs: Mapping[Key, Callable[[], Awaitable[object]]]) -> None:
-        """Wait for nearly all of the jobs. One whose key is still running is not started again."""
+    async def run(
+        self, jobs: Mapping[Hashable, Callable[[], Awaitable[object]]], *, alike: bool = False
+    ) -> None:
+        """Wait for nearly all of the jobs. One whose key is still running is not started again.
+
+        Where the jobs are `alike` in length, even a small batch may leave one behind.
+        """
         self._collect()
         for key in [key for key in jobs if key not in self._running]:
             self._running[key] = asyncio.ensure_future(jobs[key]())
         tasks = {key: self._running[key] for key in jobs if key not in self._left_behind}
         if tasks:
-            await self._wait(set(tasks.values()))
+            await self._wait(set(tasks.values()), max(alike, _FEW * len(tasks)))
         self._left_behind.update(key for key, task in tasks.items() if not task.done())
         self._collect()
         for task in tasks.values():
@@ -41,10 +44,10 @@ class Stragglers:
             await asyncio.wait(waiting)
         self._collect()
 
-    async def _wait(self, tasks: set[asyncio.Future[object]]) -> None:
+    async def _wait(self, tasks: set[asyncio.Future[object]], few: float) -> None:
         clock = asyncio.get_running_loop().time
         started = clock()
-        await _all_but_a_few(tasks)
+        await _all_but(few, tasks)
         # Earlier batches count too, since most of this one may have been stored or denied.
         self._times.append(clock() - started)
         patience, steps = max(_LEAST_WAIT, self._times[-1], median_high(self._times)), 0
@@ -72,12 +75,12 @@ class Stragglers:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _all_but_a_few(tasks: set[asyncio.Future[object]]) -> None:
+async def _all_but(few: float, tasks: set[asyncio.Future[object]]) -> None:
     enough, left = asyncio.Event(), set(tasks)
 
     def count(task: asyncio.Future[object]) -> None:
         left.discard(task)
-        if len(left) <= max(1, _FEW * len(tasks)):
+        if len(left) <= few:
             enough.set()
 
     for task in tasks:

@@ -71,3 +71,8 @@ async def test_callbacks_rate_limiters_and_subclasses_are_not_passed_by(server, 
     for model in (server.model(callbacks=[Listener()]), server.model(rate_limiter=Limiter()), own):
         await reply_to(sendable(model), MESSAGES)
     assert seen == ["callback", "limiter", "subclass"]
+
+
+async def test_a_parameter_that_invoke_would_refuse_is_refused(server, sendable):
+    with pytest.raises(TypeError, match="top_k"):
+        await reply_to(sendable(server.model(model_kwargs={"top_k": 5})), MESSAGES)

@@ -1,6 +1,7 @@
 """Promise 4: a provider's fault is not a wrong answer."""
 
 import asyncio
+import sqlite3
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from langchain_openai import ChatOpenAI
 import burnish
 from burnish import RunError
 from burnish.rollouts.slots import Slots
+from burnish.store.database import default_home
 from tests.support.jobs import act_out, evaluate_on, optimize_on
 from tests.support.server import Answer, text_of
 from tests.support.sim_provider import error
@@ -175,3 +177,44 @@ def test_a_key_is_trimmed_and_an_impossible_one_is_named(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "tést")
     with pytest.raises(burnish.InputError, match="OPENAI_API_KEY"):
         evaluate_on(server, model="openai:target")
+
+
+def test_refusals_lower_the_calls_in_flight_and_answers_raise_them_again(server):
+    crowds = []
+
+    async def script(body):
+        if len(server.requests) <= 20:
+            await asyncio.sleep(0.2)
+            return web.Response(status=429, headers={"retry-after-ms": "1"})
+        crowds.append(server.in_flight)
+        await asyncio.sleep(0.2)
+        return "amber"
+
+    server.script = script
+    evaluate_on(server, 100, concurrency=10)
+    assert max(crowds[:10]) < 10 == max(crowds)
+
+
+def test_every_passing_fault_at_once_leaves_a_gain_inside_the_cap(simulate):
+    rates = ("slow", "rate_limit", "server_error", "disconnect", "think", "truncate")
+    faults = {f"{name}_rate": 0.04 for name in rates} | {"hang_rate": 0.01, "latency": 0.01}
+    provider = simulate({"topics": 4}, faults | {"max_in_flight": 6, "context_chars": 1500})
+    result = optimize_on(provider, 250, timeout=2)
+    assert provider.world.true_accuracy(result.prompts["main"].text) > 0.6
+    assert provider.counts["answered"] <= result.spent.calls <= 250
+
+
+def test_another_process_holding_the_store_makes_no_call_time_out(server):
+    other = []
+
+    async def script(body):
+        if not other:
+            other.append(sqlite3.connect(default_home() / "store.sqlite", timeout=30))
+            other[0].execute("BEGIN IMMEDIATE")
+            asyncio.get_running_loop().call_later(2.5, other[0].close)
+        else:
+            await asyncio.sleep(0.1)
+        return "amber"
+
+    server.script = script
+    assert evaluate_on(server, 8, timeout=2).spent.calls == 8

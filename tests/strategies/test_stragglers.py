@@ -32,11 +32,18 @@ async def test_a_slow_job_is_left_running_and_is_not_started_or_waited_for_again
     assert 0 in jobs.ended
 
 
-async def test_a_job_on_its_own_is_waited_for():
-    jobs = Jobs(1)
+async def test_a_batch_too_small_to_spare_a_job_is_waited_for():
+    jobs = Jobs(3)
     asyncio.get_running_loop().call_later(0.7, jobs.release.set)
     await Stragglers().run(jobs.batch)
     assert 0 in jobs.ended
+
+
+async def test_a_small_batch_of_like_jobs_can_spare_one():
+    jobs = Jobs(3)
+    await Stragglers().run(jobs.batch, alike=True)
+    assert jobs.ended == [1, 2]
+    jobs.release.set()
 
 
 async def test_a_job_of_the_usual_length_is_waited_for_when_the_rest_were_stored():
