@@ -56,6 +56,9 @@ def export(
     if path:
         save_json(path, document)
         err.print(plain(f"Wrote {path}. The verdict of {run} was {bundle.verdict}."))
+        if form is Format.burnish and (usage := _usage(bundle, path)):
+            err.print(plain("\nNext, in your code:", "bold"))
+            err.print(plain(f"  {usage}"))
     else:
         print_json(document)
 
@@ -147,6 +150,22 @@ def _proven(record: RunRecord, force: bool) -> Bundle:
             "be better. Add --force to ship them anyway."
         )
     return bundle
+
+
+def _usage(bundle: Bundle, path: Path) -> str | None:
+    """The line of Python that puts an exported file to use."""
+    from burnish.prompts.template import template_of
+
+    file = repr(str(path))
+    match bundle.program.get("kind"):
+        case "app":
+            return f"app = burnish.apply(app, {file})  # app is your graph or chain"
+        case "individual":
+            return f"individual = burnish.apply(burnish.Individual(model=model), {file})"
+        case "prompt":
+            inputs = ", ".join(f"{name!r}: ..." for name in template_of(bundle).input_variables)
+            return f"chain = burnish.prompt_template({file}) | model  # chain.invoke({{{inputs}}})"
+    return None
 
 
 def _template(bundle: Bundle, name: str | None) -> Any:

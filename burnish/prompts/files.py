@@ -1,9 +1,11 @@
 """Text that the user keeps in a file."""
 
+import json
 from pathlib import Path
 
 from burnish.core.paths import user_path
 from burnish.errors import InputError
+from burnish.prompts.bundle import FORMAT
 
 
 def read_text(path: Path) -> str:
@@ -24,4 +26,17 @@ def text_or_file(value: str | None) -> str | None:
         return value
     if not (text := read_text(Path(value[1:])).strip()):
         raise InputError(f"{value[1:]} is empty; put the prompt in it.")
+    if _is_exported(text):
+        raise InputError(
+            f"{value[1:]} comes from `burnish export`, and is not a prompt's text. Score it with "
+            f"`burnish evaluate DATA --prompts {value[1:]}`, or search on with `burnish continue`."
+        )
     return text
+
+
+def _is_exported(text: str) -> bool:
+    try:
+        document = json.loads(text)
+    except ValueError:
+        return False
+    return isinstance(document, dict) and document.get("format") == FORMAT

@@ -86,6 +86,43 @@ def test_min_score_fails_a_job_when_the_exported_prompt_regresses(server, comman
     assert "0.2500, is below --min-score 0.75" in failed.stderr
 
 
+def use_as_hinted(export, **names):
+    """Runs the line that `export` printed, and gives back what it made."""
+    line = export.stderr.partition("Next, in your code:")[2].strip()
+    exec(line, names := {"burnish": burnish, **names})
+    return names[line.split()[0]]
+
+
+@pytest.mark.parametrize("individual", [False, True])
+def test_export_prints_a_line_that_puts_the_file_to_use(individual, server, command):
+    server.script = lambda body: "odd"
+    start = "Give the parity."
+    program = burnish.Individual(start, server.model()) if individual else start
+    cases = [burnish.Case({"n.b": str(n)}, "odd") for n in range(40)]
+    options = {"model": server.model(), "budget": burnish.Budget(calls=300), "name": "parity"}
+    burnish.optimize(program, cases, [Exact()], rounds=1, **options)
+
+    export = command("export", "parity", "--out", "it's.json")
+    server.requests.clear()
+    use_as_hinted(export, model=server.model()).invoke({"n_b": "1"})
+    assert start in text_of(server.requests[-1])
+    assert individual or "chain.invoke({'n_b': ...})" in export.stderr
+
+
+def test_an_exported_file_is_not_sent_as_a_prompt(runs, server, command, tmp_path):
+    server.script = lambda body: "odd"
+    (tmp_path / "cases.csv").write_text("text,label\n1,odd\n2,even\n")
+    (tmp_path / "own.json").write_text('{"format": "odd or even"}')
+    command("export", "one", "--out", "prompts.json")
+    check = ["evaluate", "cases.csv", "--task", "classification", "--model", "openai:m"]
+    check += ["--base-url", server.url, "--prompt"]
+
+    refused = command(*check, "@prompts.json")
+    assert (refused.returncode, server.requests) == (2, [])
+    assert "--prompts prompts.json" in refused.stderr
+    assert command(*check, "@own.json").returncode == 0
+
+
 @pytest.fixture
 def exported_app(server, monkeypatch, tmp_path):
     """The router example, optimized as a Python object, so its file does not say where it is."""
@@ -108,6 +145,12 @@ def exported_app(server, monkeypatch, tmp_path):
     options = {"rewriter": server.model("rewriter"), "budget": burnish.Budget(calls=200)}
     result = burnish.optimize(app, cases, [Exact()], strategy="reflect", name="desks", **options)
     result.save(tmp_path / "prompts.json")
+
+
+def test_export_prints_a_line_that_applies_an_apps_prompts(exported_app, server, command):
+    export = command("export", "desks", "--out", "desks.json")
+    app = use_as_hinted(export, app=runpy.run_path("shipped.py")["graph"])
+    assert app.invoke({"ticket": "One"})["desk"] == "billing"
 
 
 def test_an_app_is_scored_with_exported_prompts(exported_app, command, caplog):
