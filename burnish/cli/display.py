@@ -22,7 +22,7 @@ _COLOURS = {"improved": "bold green", "no_reliable_gain": "bold yellow", "untest
 
 def show_plan(experiment: Experiment, plan: Plan) -> None:
     data, sizes = experiment.data, plan.to_dict()["cases"]
-    evaluators = ", ".join(evaluator.name for evaluator in experiment.scorecard.evaluators)
+    evaluators = experiment.scorecard.describe_score()
     caps = ", ".join(_amount(*cap) for cap in working_budget(experiment).caps.items())
     estimate = ", ".join(_amount(name, n) for name, n in plan.estimate.items() if n)
     aside = f"about {plan.test_calls:,} calls are set aside for the final test"
@@ -58,6 +58,8 @@ def _models(experiment: Experiment) -> str:
         described.pop("judge", None)
     described |= {role: describe_model(model) for role, model in own.items()}
     parts = [] if "target" in described else ["the app's own"]
+    if not described.keys() & {"target", "rewriter"}:
+        parts.append("rewriter the app's first model")
     for role, model in described.items():
         same = role != "target" and model["name"] == described.get("target", {}).get("name")
         where = f" at {model['base_url']}" if "base_url" in model else ""

@@ -44,6 +44,13 @@ class Scorecard:
         sentences = dict.fromkeys(each.describe_answer() for each in self.evaluators)
         return " ".join(filter(None, sentences))
 
+    def describe_score(self) -> str:
+        """The evaluators by name. A label's figure is named, or it would be read as accuracy."""
+        return ", ".join(
+            f"{each.name} (macro-F1)" if isinstance(each, Label) else each.name
+            for each in self.evaluators
+        )
+
     def spec(self) -> list[dict[str, Any]]:
         return [evaluator.spec() for evaluator in self.evaluators]
 

@@ -118,3 +118,26 @@ def test_a_failed_evaluation_leaves_every_file_as_it_was(provider, command, tmp_
         "earlier",
         before,
     ]
+
+
+def test_a_score_names_its_metric_and_owns_up_to_cases_that_the_search_saw(
+    provider, command, tmp_path
+):
+    assert "scored by label (macro-F1)" in command(*job(provider)).stderr
+    again = command("evaluate", "cases.csv", "--run", "cases").stderr
+    assert "scored by label (macro-F1)" in again
+    assert "saw 160 of these 200 cases" in again
+
+    new = (tmp_path / "cases.csv").read_text().replace("Ticket ", "Ticket 9")
+    (tmp_path / "new.csv").write_text(new)
+    fresh = command("evaluate", "new.csv", "--run", "cases")
+    assert fresh.returncode == 0 and " saw " not in fresh.stderr
+
+
+def test_the_plan_says_which_model_rewrites_an_app(provider, command, tmp_path):
+    (tmp_path / "echoing.py").write_text(
+        "from langchain_openai import ChatOpenAI\napp = ChatOpenAI(model='m')\n"
+    )
+    plan = ["optimize", "cases.csv", "--app", "echoing:app", "--max-calls", 300, "--dry-run"]
+    assert "the app's own; rewriter the app's first model" in command(*plan).stderr
+    assert "the app's own; rewriter openai:r" in command(*plan, "--rewriter", "openai:r").stderr
