@@ -21,6 +21,8 @@ _TASKS = {"label": "classification", "number": "number", "structured": "extracti
 
 def as_cases(given: Any, program: Any = None, predicted: str | None = None) -> Sequence[Case]:
     """Cases as they are, or read from a path, a list of dicts or a DataFrame."""
+    if isinstance(program, list):
+        raise InputError("The prompt or app comes first, and the cases second; swap them.")
     if isinstance(given, Iterable) and not isinstance(given, str | list | dict | os.PathLike):
         given = given if hasattr(given, "columns") else list(given)
     if isinstance(given, list) and not given:
@@ -83,7 +85,12 @@ def as_program(
 def as_settings(options: dict[str, Any]) -> Settings:
     known = Settings.__dataclass_fields__
     if unknown := options.keys() - known.keys():
-        raise InputError(f"There is no setting '{min(unknown)}'. They are {', '.join(known)}.")
+        name = min(unknown)
+        cap = name.removeprefix("max_")
+        remedy = f"They are {', '.join(known)}."
+        if cap in Budget.__dataclass_fields__:
+            remedy = f"Write budget=burnish.Budget({cap}={options[name]!r})."
+        raise InputError(f"There is no setting '{name}'. {remedy}")
     return Settings(**options)
 
 

@@ -97,7 +97,8 @@ class Talk:
         if self.interactive:
             where = f" at {public_url(self.setup.base_url)}" if self.setup.base_url else ""
             aside(f"'{self.name}' runs on {self.setup.model}{where}.")
-            aside("Say what you want changed, and end with /good or /bad. /help lists the rest.")
+            aside("Say what you want changed, and end with /good or /bad.")
+            aside("/quit leaves, and /help lists the rest.")
         if messages := self.session.messages:
             aside("Continuing an unfinished episode (/new drops it):")
             for message in messages:

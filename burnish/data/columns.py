@@ -54,6 +54,8 @@ def _its_columns(table: Table) -> str:
 
 def _no_such_column(table: Table, name: str, flag: str) -> InputError:
     closest = _closest(table, name, 0.5)
+    if closest and flag != "--input" and plain_name(closest) in INPUTS:
+        closest = _closest(table, name, 0.75)  # `intent` is no misspelling of `text`.
     remedy = f"try {flag} {shlex.quote(closest)}" if closest else f"pass one of them to {flag}"
     return InputError(f"{table.name} has no column {quote(name)}. {_its_columns(table)}; {remedy}.")
 

@@ -152,6 +152,8 @@ def test_a_notebook_shows_model_text_as_text(server):
         ({"freeze": ["absent"]}, "not in the prompt"),
         ({"name": "../x"}, "cannot name a run"),
         ({"prompt": 42}, "not a program"),
+        ({"max_calls": 600}, r"Write budget=burnish.Budget\(calls=600\)"),
+        ({"prompt": burnish.load_cases([{"text": "a", "label": "b"}]), "cases": "Sort."}, "swap"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_call(server, options, words):

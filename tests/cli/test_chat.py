@@ -59,6 +59,7 @@ def test_a_terminal_streams_the_reply_and_ctrl_c_loses_nothing(server, model):
 
     terminal = spawn(*model)
     try:
+        terminal.expect("/quit leaves")
         terminal.expect("you> ")
         terminal.sendline("/nonsense")
         terminal.expect("no command /nonsense")
