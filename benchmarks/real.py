@@ -45,11 +45,9 @@ class Contest(BaseCallbackHandler):
         self.calls += 1
 
     def burnish(self, seed: int) -> Answer:
-        where = {"model": self.options.model, "base_url": self.options.base_url}
         budget = burnish.Budget(calls=self.options.calls)
-        result = burnish.optimize(
-            self.prompt, self.given, budget=budget, seed=seed, timeout=_TIMEOUT, **where
-        )
+        options = {"model": self.options.model, "seed": seed, "timeout": _TIMEOUT}
+        result = burnish.optimize(self.prompt, self.given, budget=budget, **options)
         self.calls = result.spent.calls
         return self._answering(result.prompts["main"])
 
@@ -85,7 +83,6 @@ class Contest(BaseCallbackHandler):
     def _model(self, max_tokens: int = 24, temperature: float = 0) -> BaseChatModel:
         model = chat_model(
             self.options.model,
-            base_url=self.options.base_url,
             timeout=_TIMEOUT,
             max_tokens=max_tokens,
             temperature=temperature,
@@ -133,6 +130,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     options = parser.parse_args()
+    if options.base_url:
+        os.environ["OPENAI_BASE_URL"] = options.base_url
     print_headings("Method", "Mean macro-F1", "By seed", "Most calls")
     for method in options.methods:
         scores, calls = zip(*(trial(options, method, seed) for seed in options.seeds), strict=True)
