@@ -52,7 +52,9 @@ def test_a_classification_report_leads_with_the_verdict_and_agrees_with_it(serve
     assert order == ["verdict", "prompts", "search", "cases", "metrics", "setup"]
 
     added = "".join(page.locator("#prompts ins").all_text_contents())
-    assert "Edition" in added and "Reply with the name" not in added
+    learned = [hint for hint in scenes.HINTS if hint in result.prompts["main"].text]
+    assert learned and all(hint in added for hint in learned)
+    assert "Reply with the name" not in added
     page.get_by_text("After", exact=True).click()
     assert page.locator("#prompts .text:visible").inner_text() == result.prompts["main"].text
 
