@@ -1,7 +1,7 @@
 """Sending to a plain ChatOpenAI without the layers that nothing is listening to.
 
 `ainvoke` checks each message against the SDK's types, builds objects of the reply and hands them to
-a thread. That is a third of the CPU of a short call, and most of it with many demos.
+a thread. That is a third of the CPU of a short call.
 """
 
 import inspect

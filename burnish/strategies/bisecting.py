@@ -9,7 +9,7 @@ from burnish.prompts.guard import Rejected, guard_text
 from burnish.strategies.attempt import Attempt, credit, lift
 from burnish.strategies.merging import HELPED, Edit, changes
 from burnish.strategies.passages import Change, Passage
-from burnish.strategies.racing import together
+from burnish.strategies.racing import scores, together
 from burnish.strategies.standings import Turn, spare
 
 _SPLITS = 3  # So a long rewrite is cut into eighths at most.
@@ -56,7 +56,7 @@ class _Trial:
         middle = len(passages) // 2
         halves = passages[:middle], passages[middle:]
         first, second = await together(*(self._mended(half, cases) for half in halves))
-        # A case that either half mends is one that any change of wording may flip.
+        # A case that both halves mend is one that any change of wording may flip.
         own = ([c for c in first if c not in second], [c for c in second if c not in first])
         found = await together(*map(partial(self._follow, splits - 1), halves, own))
         return [edit for edits in found for edit in edits]
@@ -78,12 +78,10 @@ class _Trial:
             edited = guard_text(text, prompt, search.max_length(self.name))
         except Rejected:
             return []
-        after, before = (
-            await search.try_out(parent.replacing(edited), cases),
-            search.outcomes(parent),
-        )
+        before = scores(search, parent, cases)
+        after = await search.try_out(parent.replacing(edited), cases)
         return [
             case
             for case in cases
-            if case.id in after and lift(before[case.id].grade.value or 0, after[case.id]) > HELPED
+            if case.id in after and lift(before[case.id], after[case.id]) > HELPED
         ]
