@@ -15,10 +15,13 @@ _FITS = [
     ("rewrite", 1.0, 2000),
     ("rewrite", 1.0, 500),
     ("rewrite_briefly", 1.0, 300),
+    ("rewrite_briefly", 1.0, 200),
     ("rewrite_briefly", 0.5, 200),
     ("rewrite_briefly", 0.0, 100),
 ]
 _OWN_TAGS = re.compile(r"</?(?:current|keep|after)>")
+_TIGHT = 200  # At this width or less, an expected answer stands in for the score and feedback.
+_TRIES = 3
 _CALLS_SHOWN = 3
 _LONG_ENOUGH_TO_BE_A_COPY = 80
 _ROLES = {
@@ -57,17 +60,34 @@ async def first_that_fits(
 ) -> tuple[str, Prompt] | None:
     for request in requests:
         try:
-            reply = await search.ask([{"role": "user", "content": request}], salt=salt)
+            rewritten = await _answered(search, prompt, request, salt)
         except Overflow as error:
             why, detail = "too long for the rewriter's context", str(error)
         except Refused as error:
             why, detail = "refused by the rewriter", str(error)
             break
         else:
-            rewritten = await search.guard(_unmarked(reply, prompt), prompt) if reply else None
             return (request, rewritten) if rewritten else None
     await search.log("rejected", why=why, detail=detail)
     return None
+
+
+async def _answered(search: Search, prompt: Prompt, request: str, salt: str) -> Prompt | None:
+    """A rewriter that thought until it was cut off is asked again, as it may be quicker then.
+
+    That takes one call, and finding the failures that it was shown took many.
+    """
+    for again in range(_TRIES):
+        reply = await search.ask([{"role": "user", "content": request}], salt=salt + "+" * again)
+        rewritten = await search.guard(_unmarked(reply, prompt), prompt) if reply else None
+        if not (reply and reply.starved) or _seldom_finishes(search):
+            break
+    return rewritten
+
+
+def _seldom_finishes(search: Search) -> bool:
+    starved = sum(bool(event.get("starved")) for event in search.events("rejected"))
+    return starved > _TRIES * len(search.candidates)
 
 
 def _unmarked(reply: Reply, prompt: Prompt) -> Reply:
@@ -105,12 +125,10 @@ def _failure(outcome: Outcome, name: str, width: int) -> str:
             parts += [("This step was given", _given(call)), ("This step replied", _said(call))]
     elif rollout.calls and _said(rollout.calls[0]).strip() != rollout.text.strip():
         parts.append(("Reply", _said(rollout.calls[0])))
-    parts += [
-        ("Answer", rollout.text or "(none)"),
-        ("Expected", as_text(rollout.case.expected)),
-        ("Score", f"{grade.value or 0:.2g} out of 1"),
-        ("Feedback", grade.feedback),
-    ]
+    expected = as_text(rollout.case.expected)
+    parts += [("Answer", rollout.text or "(none)"), ("Expected", expected)]
+    if width > _TIGHT or not expected or rollout.error:
+        parts += [("Score", f"{grade.value or 0:.2g} out of 1"), ("Feedback", grade.feedback)]
     lines = (f"{label}: {clipped(text, width)}" for label, text in parts if text)
     return "\n".join(["<case>", *lines, "</case>"])
 

@@ -1,5 +1,6 @@
 import asyncio
 import re
+from collections import Counter
 from itertools import count
 
 import pytest
@@ -8,7 +9,8 @@ from burnish import Case, Prompt
 from burnish.evals import Label
 from tests.support.jobs import act_out, optimize_on
 from tests.support.lineage import Lineage
-from tests.support.server import text_of
+from tests.support.server import Answer, text_of
+from tests.support.sim_provider import error
 from tests.support.sim_world import MUDDLE, World
 
 DESKS = {"refund": "billing", "invoice": "billing", "parcel": "shipping", "password": "accounts"}
@@ -309,3 +311,40 @@ def test_the_requests_own_tags_do_not_end_up_in_the_prompt(shop):
     texts = [each.prompts["main"].text for each in Lineage("run").candidates.values()]
     assert len(texts) > 1
     assert not any("<" in text for text in texts)
+
+
+def test_a_rewriter_that_thinks_until_it_is_cut_off_is_asked_again(server):
+    asked = Counter()
+
+    def script(body):
+        if body["model"] != "rewriter":
+            return follow_rules(body["messages"][0]["content"], text_of(body).split()[-1])
+        asked[text_of(body)] += 1
+        if asked[text_of(body)] == 1:
+            return Answer("<think>Let me see", "length")
+        return f"<prompt>{adding_rules(body)}</prompt>"
+
+    server.script = script
+    result = optimize_on(server, 100, cases=TICKETS, prompt=START, strategy="reflect", rounds=1)
+    assert min(asked.values()) > 1
+    assert result.test.best > result.test.baseline
+
+
+def test_a_rewriter_that_never_finishes_is_soon_asked_only_once(server):
+    server.script = lambda b: Answer("<think>", "length") if b["model"] == "rewriter" else "no"
+    optimize_on(server, 300, cases=TICKETS, prompt=START, strategy="reflect", name="run")
+    attempts = sum(-(-len(e["cases"]) // 4) for e in Lineage("run").history.events("shown"))
+    assert attempts > 10
+    assert len(rewrites(server)) <= attempts + 3
+
+
+def test_feedback_is_left_out_of_a_tight_request_before_any_case_is(server):
+    def script(body):
+        if body["model"] != "rewriter":
+            return "no idea"
+        return error(400, "context_length_exceeded") if "Feedback" in text_of(body) else START
+
+    server.script = script
+    optimize_on(server, 60, cases=TICKETS, prompt=START, strategy="reflect", rounds=1)
+    assert text_of(rewrites(server)[-1]).count("Expected: ") == 4
+    assert "Feedback" not in text_of(rewrites(server)[-1])
