@@ -7,9 +7,10 @@ from itertools import pairwise
 from statistics import fmean
 
 from burnish.core import Outcome
+from burnish.data.phrases import count
 from burnish.report import lineage
 from burnish.report.charts import GAP, Chart, Point
-from burnish.report.formats import counted, score
+from burnish.report.formats import score
 from burnish.report.story import Story
 from burnish.runs.summaries import Iteration
 
@@ -32,7 +33,7 @@ def progress(story: Story) -> Chart | None:
     chart.dots("best", leaders, size=3)
     if test := (story.record.result or {}).get("test"):
         for side, x, name in (("baseline", 0, "Start"), ("best", spent, "Winner")):
-            tip = f"{name}: {score(test[side])} on {counted(test['cases'], 'test case')}"
+            tip = f"{name}: {score(test[side])} on {count(test['cases'], 'test case')}"
             chart.dots("test", [Point(x, test[side], tip)], "Start and winner on test", size=6)
     return chart
 
@@ -40,7 +41,7 @@ def progress(story: Story) -> Chart | None:
 def _leaders(story: Story, spent: int) -> list[Point]:
     points = [_point(story.first, 0, "validation")] if story.first else []
     for each in story.events["round"]:
-        tip = f"Round {each['number']}: {score(each['score'])} on {counted(each['cases'], 'case')}"
+        tip = f"Round {each['number']}: {score(each['score'])} on {count(each['cases'], 'case')}"
         points.append(Point(each["calls"], each["score"], tip))
     if story.best and story.latest("winner"):
         points.append(_point(story.best, spent, "validation"))
@@ -49,7 +50,7 @@ def _leaders(story: Story, spent: int) -> list[Point]:
 
 def _point(iteration: Iteration, x: int, split: str) -> Point:
     scored = iteration.summary.get(split, {})
-    value, cases = scored.get("score"), counted(scored.get("cases", 0), f"{split} case")
+    value, cases = scored.get("score"), count(scored.get("cases", 0), f"{split} case")
     return Point(x, value, f"Iteration {iteration.number}: {score(value)} on {cases}")
 
 

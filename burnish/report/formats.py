@@ -25,10 +25,6 @@ def whole(value: float | None) -> str:
     return MISSING if value is None else f"{value:,.0f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def dollars(value: float | None) -> str:
     if value is None:
         return MISSING
@@ -69,4 +65,4 @@ def clipped(value: Any) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-FILTERS = (score, signed, whole, counted, dollars, duration, moment, percent, clipped, file_name)
+FILTERS = (score, signed, whole, dollars, duration, moment, percent, clipped, file_name)

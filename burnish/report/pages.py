@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from burnish.core.case import inputs_text
 from burnish.core.content import visible
+from burnish.data.phrases import count
 from burnish.report import cases, diffs, figures, formats, lineage, metrics, verdict
 from burnish.report.story import Story, spent_by
 from burnish.store import Store
@@ -64,6 +65,7 @@ def _environment() -> Environment:
     loader = PackageLoader("burnish.report")
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
+    environment.filters["counted"] = count  # Jinja has a `count` of its own.
     modules = (cases, diffs, figures, lineage, metrics, verdict)
     environment.globals |= {each.__name__.rpartition(".")[2]: each for each in modules}
     environment.globals |= {"asset": _asset, "version": version("burnish")}

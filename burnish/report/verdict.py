@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from burnish.report.formats import counted, score, signed
+from burnish.data.phrases import count
+from burnish.report.formats import score, signed
 from burnish.report.story import Story
 
 
@@ -74,7 +75,7 @@ def _tested(metric: str, test: Mapping[str, Any], subject: str, name: str) -> Ve
 
 
 def _held_out(test: Mapping[str, Any]) -> str:
-    return f"{counted(test['cases'], 'test case')} that the search never saw"
+    return f"{count(test['cases'], 'test case')} that the search never saw"
 
 
 def _unfinished(story: Story, name: str) -> Verdict:
@@ -82,8 +83,8 @@ def _unfinished(story: Story, name: str) -> Verdict:
     standing = "No round of the search has ended."
     if last:
         standing = (
-            f"After {counted(last['number'], 'round')} the leader scores {score(last['score'])} "
-            f"on {counted(last['cases'], 'validation case')}. Only the final test is proof."
+            f"After {count(last['number'], 'round')} the leader scores {score(last['score'])} "
+            f"on {count(last['cases'], 'validation case')}. Only the final test is proof."
         )
     if status == "running":
         return Verdict("No verdict yet: the run is going.", standing)
