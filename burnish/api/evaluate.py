@@ -68,7 +68,7 @@ def assessment_of(
     model: Any = None,
     base_url: str | None = None,
 ) -> Assessment:
-    live, rewritten = None, []
+    live, rewritten, source = None, [], None
     own_models = isinstance(subject, Program) and not subject.needs_model
     if own_models and (model or base_url) and not scorecard.calls_per_case:
         logger.warning("The model and base URL are for judges alone here, and there is none.")
@@ -76,7 +76,7 @@ def assessment_of(
         live, model = subject._program, subject._model if model is None else model
         subject = subject.bundle
     if isinstance(subject, Bundle):
-        program, prompts = restored_program(subject, live), subject.prompts
+        program, prompts, source = restored_program(subject, live), subject.prompts, subject.run
         rewritten = list(subject.diffs()) if program.kind == "app" else []
         cases = [_with_inputs(case, program.inputs) for case in cases]
         model = (
@@ -87,9 +87,9 @@ def assessment_of(
         prompts = program.prompts
     roles = cast_roles(program, scorecard, settings, model=model, base_url=base_url)
     used = {role: each for role, each in roles.models.items() if role != "rewriter"}
-    return Assessment(
-        program, prompts, cases, scorecard, replace(roles, models=used), budget, settings, rewritten
-    )
+    roles = replace(roles, models=used)
+    parts = (program, prompts, cases, scorecard, roles, budget, settings)
+    return Assessment(*parts, rewritten, source)
 
 
 def _with_inputs(case: Case, names: Sequence[str]) -> Case:

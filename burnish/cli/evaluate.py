@@ -111,11 +111,6 @@ def _assemble(
     err.print(plain(f"{len(cases):,} cases, {columns}; {task or 'task'} scored by {names}."))
     for note in (*cases.notes, *scorecard.warnings):
         warn(note)
-    if stored.run and (seen := _seen_by(stored.run, cases)):
-        warn(
-            f"The search of '{stored.run}' saw {seen:,} of these {len(cases):,} cases, so the "
-            f"score may run high. Use new cases; `burnish show {stored.run}` has its own test."
-        )
     settings, limit = assembly.settings_from(models, program), assembly.budget_from(budget)
     where = {"model": models.model, "base_url": models.base_url}
     return assessment_of(subject, cases, scorecard, task, settings, limit, **where), cases
@@ -153,17 +148,6 @@ def _subject(
     if stored.predicted:
         return Predicted(stored.predicted), {}
     return subject_from(program, SearchOptions(), models), {}
-
-
-def _seen_by(run: str, cases: Cases) -> int:
-    """How many of the cases have an input that the run trained or validated on."""
-    from burnish.store import Store
-    from burnish.store.runs import Runs
-
-    with Store(read_only=True) as store:
-        splits = Runs(store).cases(Runs(store).get(run))
-    seen = {case.text for case in (*splits["train"], *splits["validation"])}
-    return sum(case.text in seen for case in cases)
 
 
 def _in_app(bundle: Bundle, program: ProgramOptions, source: str) -> Bundle:

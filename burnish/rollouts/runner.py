@@ -78,7 +78,17 @@ class Runner:
 
     async def run_work(self, work: Work, cases: Sequence[Case]) -> list[Outcome]:
         """Grade something other than a candidate. Its calls are stored, and its rollouts not."""
-        return await self._each(partial(self._outcome, work), cases)
+        return await self.summarize(work, cases, lambda outcome: outcome)
+
+    async def summarize(
+        self, work: Work, cases: Sequence[Case], keep: Callable[[Outcome], T]
+    ) -> list[T]:
+        """As `run_work`, but only what `keep` takes from each outcome stays in memory."""
+
+        async def job(case: Case) -> T:
+            return keep(await self._outcome(work, case))
+
+        return await self._each(job, cases)
 
     async def probe(self, work: Work, case: Case) -> Rollout:
         """An ungraded rollout. Raises Unscored after a provider's fault."""
@@ -91,26 +101,34 @@ class Runner:
     async def _each(
         self, job: Callable[[Case], Coroutine[Any, Any, T]], cases: Sequence[Case]
     ) -> list[T]:
-        tasks: list[asyncio.Task[T]] = []
+        results: dict[int, T] = {}
+        # A task is let go as soon as it succeeds, since a batch may be very large.
+        tasks: dict[int, asyncio.Task[T]] = {}
+
+        def finish(index: int, task: asyncio.Task[T]) -> None:
+            self._room.release()
+            if not task.cancelled() and task.exception() is None:
+                results[index] = tasks.pop(index).result()
+
         try:
             # One batch is launched whole, since providers and local models cache a shared prefix.
             async with self._launching if cases else nullcontext():
-                for case in cases:
+                for index, case in enumerate(cases):
                     await self._room.acquire()
                     # A fresh context, or the program would inherit the outer graph's config.
-                    tasks.append(asyncio.create_task(job(case), context=self.new_context()))
-                    tasks[-1].add_done_callback(lambda _: self._room.release())
+                    tasks[index] = asyncio.create_task(job(case), context=self.new_context())
+                    tasks[index].add_done_callback(partial(finish, index))
                     if self.meter.halted:
                         break
         except asyncio.CancelledError:
-            for task in tasks:
+            for task in tasks.values():
                 task.cancel()
             raise
         finally:
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
         if self.meter.halted:
             raise self.meter.halted
-        return [task.result() for task in tasks]
+        return [tasks[i].result() if i in tasks else results[i] for i in range(len(cases))]
 
     async def _run_one(self, candidate: Candidate, case: Case) -> Outcome:
         with ExitStack() as stack:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from burnish.core import Budget, Case, Outcome, Prompt, Spend, digest
+from burnish.core import Budget, Case, Grade, Outcome, Prompt, Spend, digest
 from burnish.core.settings import Settings
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
@@ -16,7 +16,7 @@ from burnish.rollouts.runner import Runner
 from burnish.rollouts.trace import Trace
 from burnish.runs.experiment import cases_digest
 from burnish.runs.machinery import open_runner
-from burnish.runs.result import describe_spend
+from burnish.runs.result import Result, describe_spend
 from burnish.runs.roles import Roles
 from burnish.store import Store
 from burnish.store.calls import Calls
@@ -60,7 +60,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Assessment:
-    """What to evaluate, on what. `rewritten` names the prompts that replace an app's own."""
+    """What to evaluate, on what.
+
+    `rewritten` names the prompts that replace an app's own, and `source` the run that made them.
+    """
 
     program: Program
     prompts: Mapping[str, Prompt]
@@ -70,6 +73,7 @@ class Assessment:
     budget: Budget | None
     settings: Settings
     rewritten: Sequence[str] = ()
+    source: str | None = None
 
     async def run(self, store: Store, done: Callable[[Spend], None] | None = None) -> Evaluation:
         """Answers are kept if it is stopped short, so that the same command again takes them up.
@@ -77,7 +81,14 @@ class Assessment:
         Otherwise they are dropped, since a later evaluation must ask the model afresh.
         """
         self._check()
+        sent: set[str] = set()
+
+        def keep(outcome: Outcome) -> tuple[Any, Grade]:
+            sent.update(name for call in outcome.rollout.calls for name in call.prompts)
+            return outcome.rollout.output, outcome.grade
+
         runs = Runs(store)
+        await store.do(self._note_seen, runs)
         record = await store.do(self._record, runs)
         parts = (self.program, self.scorecard, self.roles, self.budget or Budget(), self.settings)
         async with (
@@ -87,11 +98,11 @@ class Assessment:
             ledger = runner.meter.ledger
             if done:
                 runner.on_outcome = lambda: done(ledger.spent)
-            outcomes = await runner.run_work(partial(self._answer, runner), self.cases)
-            if ledger.affordable() or all(each.grade.value is not None for each in outcomes):
+            graded = await runner.summarize(partial(self._answer, runner), self.cases, keep)
+            if ledger.affordable() or all(grade.value is not None for _, grade in graded):
                 await store.do(runs.delete, record)
-            self._note_unsent(outcomes)
-            return self._evaluation(outcomes, ledger.spent)
+            self._note_unsent(sent)
+            return self._evaluation(graded, ledger.spent)
 
     def _check(self) -> None:
         self.program.check(self.cases)
@@ -122,8 +133,21 @@ class Assessment:
         trace.restart()
         return await runner.execute(self.prompts, trace)
 
-    def _note_unsent(self, outcomes: Sequence[Outcome]) -> None:
-        sent = {name for each in outcomes for call in each.rollout.calls for name in call.prompts}
+    def _note_seen(self, runs: Runs) -> None:
+        record = runs.find(self.source) if self.source else None
+        # The name may since have gone to another run.
+        if not (record and record.result and Result(record.result).prompts == self.prompts):
+            return
+        splits = runs.cases(record)
+        searched = {case.text for case in (*splits["train"], *splits["validation"])}
+        if seen := sum(case.text in searched for case in self.cases):
+            logger.warning(
+                f"The search of '{record.name}' saw {seen:,} of these {len(self.cases):,} cases, "
+                f"so the score may run high. Use new cases; `burnish show {record.name}` has its "
+                "own test."
+            )
+
+    def _note_unsent(self, sent: set[str]) -> None:
         for name in self.rewritten:
             if name not in sent:
                 logger.warning(
@@ -131,11 +155,11 @@ class Assessment:
                     "that reach its node; or, if the app has changed, optimize it again."
                 )
 
-    def _evaluation(self, outcomes: Sequence[Outcome], spent: Spend) -> Evaluation:
-        grades = [outcome.grade for outcome in outcomes]
+    def _evaluation(self, graded: Sequence[tuple[Any, Grade]], spent: Spend) -> Evaluation:
+        grades = [grade for _, grade in graded]
         predictions = [
-            Prediction(each.rollout.case, each.rollout.output, grade.value, grade.feedback)
-            for each, grade in zip(outcomes, grades, strict=True)
+            Prediction(case, output, grade.value, grade.feedback)
+            for case, (output, grade) in zip(self.cases, graded, strict=True)
         ]
         score, metrics = self.scorecard.aggregate(grades), self.scorecard.metrics(grades)
         return Evaluation(score, metrics, predictions, spent)

@@ -1,8 +1,10 @@
 """The Python API, with promises 5 to 7 as they show from outside."""
 
+import gc
 import logging
 import os
 import socket
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from langgraph.graph import START, StateGraph
 
 import burnish
 from burnish import Budget, InputError, RunError
+from burnish.core import Call
 from burnish.evals import Exact
 from tests.support.jobs import act_out, evaluate_on, optimize_on
 from tests.support.server import text_of
@@ -181,3 +184,26 @@ def test_an_apps_model_is_not_held_to_its_short_replies_when_it_rewrites(server)
     optimize_on(server, 120, prompt=chain, model=None, rewriter=None, strategy="reflect")
     caps = {"<prompt>" in text_of(body): body["max_completion_tokens"] for body in server.requests}
     assert caps == {False: 5, True: 2048}
+
+
+def test_scoring_a_winner_on_cases_that_its_search_saw_draws_a_warning(simulate, caplog):
+    provider = simulate()
+    rows = provider.world.cases(130)
+    result = optimize_on(provider, cases=rows[:120], name="first")
+    burnish.evaluate(result, rows[120:])
+    assert "may run high" not in caplog.text
+    burnish.evaluate(result, rows)
+    assert f"'first' saw {120 - result.test.cases} of these 130 cases" in caplog.text
+
+
+def test_an_evaluation_lets_go_of_each_rollout_once_it_is_graded(simulate):
+    gc.collect()
+    graded, held = count(), []
+
+    def census(output):
+        if next(graded) in (0, 99):
+            held.append(sum(type(each) is Call for each in gc.get_objects()))
+        return 1.0
+
+    evaluate_on(simulate(), 100, evaluators=[census], concurrency=1)
+    assert held[1] - held[0] < 10
