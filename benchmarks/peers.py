@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
@@ -68,7 +68,13 @@ def gepa_prompt(
 
 
 def dspy_program(
-    prompt: str, cases: Sequence[Case], target: BaseChatModel, *, calls: int, seed: int
+    prompt: str,
+    cases: Sequence[Case],
+    check: Check,
+    target: BaseChatModel,
+    *,
+    calls: int,
+    seed: int,
 ) -> Callable[[Case], str]:
     """DSPy's bootstrap with random search, with as many candidates as the calls allow."""
     import dspy
@@ -84,14 +90,16 @@ def dspy_program(
         lm=dspy.BaseLM("target", cache=False, engine=SimpleNamespace(complete=complete)),
         adapter=dspy.ChatAdapter(use_json_adapter_fallback=False),
     )
-    labels = tuple(sorted({case.expected for case in cases}))
-    fields = {"text": (str, dspy.InputField()), "label": (Literal[labels], dspy.OutputField())}
+    # Asked for a `Literal`, a small model answers in Python and DSPy scores nothing.
+    fields = {"text": (str, dspy.InputField()), "label": (str, dspy.OutputField())}
     train, held = (
         [dspy.Example(text=case.text, label=case.expected).with_inputs("text") for case in half]
         for half in _halves(cases, 50, seed)
     )
     search = dspy.BootstrapFewShotWithRandomSearch(
-        lambda example, prediction, trace=None: example.label == prediction.label,
+        lambda example, prediction, trace=None: check(
+            Case({"text": example.text}, example.label), prediction.label
+        ),
         num_candidate_programs=max(0, calls // (len(held) + 10) - 3),  # It adds three of its own.
         num_threads=1,
         max_errors=calls,

@@ -58,23 +58,24 @@ class Contest(BaseCallbackHandler):
         return self._answering(Prompt("main", self.prompt, demos=demos))
 
     def gepa(self, seed: int) -> Answer:
-        def check(case: Case, reply: str) -> bool:
-            return self.score([case], [reply]) > 0
-
         models = self._model(), self._model(max_tokens=512, temperature=0.8)
         limits = {"calls": self.options.calls, "seed": seed, "workers": 1}
-        text = peers.gepa_prompt(self.prompt, self.given, check, *models, **limits)
+        text = peers.gepa_prompt(self.prompt, self.given, self._right, *models, **limits)
         target = self._model()
         return lambda case: target.invoke([("system", text), ("user", case.text)]).text
 
     def dspy(self, seed: int) -> Answer:
         limits = {"calls": self.options.calls, "seed": seed}
-        return peers.dspy_program(self.prompt, self.given, self._model(max_tokens=48), **limits)
+        target = self._model(max_tokens=48)
+        return peers.dspy_program(self.prompt, self.given, self._right, target, **limits)
 
     def score(self, cases: Sequence[Case], replies: Sequence[str]) -> float:
         pairs = zip(cases, replies, strict=True)
         rows = [Case(case.inputs, case.expected, {"reply": reply}) for case, reply in pairs]
         return burnish.evaluate(None, rows, Label(self.labels), predicted="reply").score or 0.0
+
+    def _right(self, case: Case, reply: str) -> bool:
+        return self.score([case], [reply]) > 0
 
     def _answering(self, prompt: Prompt) -> Answer:
         target = self._model()
