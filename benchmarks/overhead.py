@@ -1,6 +1,6 @@
 """CPU, memory and store size per call, beside bare `ChatOpenAI.ainvoke`, on the simulated provider.
 
-python -m benchmarks.overhead [--calls 10000 100000] [--jobs optimize evaluate]
+python -m benchmarks.overhead [--calls 10000 100000] [--jobs auto ga evaluate]
 """
 
 import argparse
@@ -15,10 +15,11 @@ from pathlib import Path
 
 import burnish
 from benchmarks.simulator import Provider, print_headings, print_row, simulator
+from burnish.strategies.evolution import GA
 from tests.support.sim_world import START_PROMPT
 
 SLOTS = 32
-WORLD = {"topics": 100, "obedience": 0.8}  # Never solved, so a search goes on for long.
+WORLD = {"topics": 100, "obedience": 0.8}  # Never solved.
 
 
 def bare(provider: Provider, calls: int) -> None:
@@ -34,15 +35,21 @@ def bare(provider: Provider, calls: int) -> None:
     asyncio.run(send_all())
 
 
-def optimize(provider: Provider, calls: int) -> None:
+def auto(provider: Provider, calls: int) -> None:
     provider.optimize(calls, cases=3000, concurrency=SLOTS)
+
+
+def ga(provider: Provider, calls: int) -> None:
+    """With enough generations to use any budget, where `auto` ends once it stops gaining."""
+    strategy = GA(population=25, generations=calls // 1000)
+    provider.optimize(calls, cases=3000, concurrency=SLOTS, strategy=strategy)
 
 
 def evaluate(provider: Provider, calls: int) -> None:
     burnish.evaluate(START_PROMPT, provider.cases(calls), model=provider.model(), concurrency=SLOTS)
 
 
-JOBS = {"bare": bare, "optimize": optimize, "evaluate": evaluate}
+JOBS = {job.__name__: job for job in (bare, auto, ga, evaluate)}
 
 
 def measure(address: str, job: str, calls: int) -> list[str]:
@@ -61,7 +68,7 @@ def measure(address: str, job: str, calls: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--calls", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["optimize", "evaluate"])
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["auto", "ga", "evaluate"])
     options = parser.parse_args()
     trials = [("bare", min(options.calls)), *product(options.jobs, options.calls)]
     print_headings("Job", "Calls", "CPU ms a call", "Peak MB", "Store kB a call")
