@@ -9,7 +9,7 @@ from burnish.strategies.attempt import Attempt, credit
 from burnish.strategies.failures import PERFECT
 from burnish.strategies.merging import changes, merged, whole_edits
 from burnish.strategies.racing import Comparison, compare, race, run_each, scores, together
-from burnish.strategies.standings import Turn, spare
+from burnish.strategies.standings import Turn, block_size, spare
 
 _CHALLENGERS = 3
 _SURE = 0.7
@@ -52,7 +52,11 @@ async def challenge(turn: Turn, attempts: Sequence[Attempt], *, grafted: bool) -
 def _hopefuls(turn: Turn, attempts: Sequence[Attempt], grafted: bool) -> list[Attempt]:
     ranked = sorted(attempts, key=lambda each: -each.unmatched)
     bar = _PROMISING_AFTER_A_GRAFT if grafted else _PROMISING
-    room = min(_CHALLENGERS, turn.rollouts // (2 * turn.block), spare(turn.search) // turn.block)
+    room = min(
+        _CHALLENGERS,
+        turn.rollouts // (2 * block_size(turn.search)),
+        spare(turn.search) // turn.block,
+    )
     if hopefuls := [each for each in ranked if each.unmatched > bar][:room]:
         return hopefuls
     if not grafted:

@@ -10,6 +10,8 @@ from burnish.strategies.search import Search
 from burnish.strategies.vocabulary import Vocabulary
 
 _FINAL_SHARE = 0.1
+_BLOCKS = 125  # In the budget.
+_LARGEST_BLOCK = 128
 _CASES_LIKE_ONE_MENDED = 150  # In larger data, a mended case is taken to stand for others.
 _USUAL_GAIN = 0.1  # A gain measured with more error than this is believed less than half.
 
@@ -57,7 +59,9 @@ class Turn:
 
     @cached_property
     def block(self) -> int:
-        return block_size(self.search)
+        """A long search holds many races, and one bad winner can undo it, so each is surer."""
+        generous = min(whole_budget(self.search) // _BLOCKS, len(self.search.validation) // 2)
+        return max(block_size(self.search), min(generous, _LARGEST_BLOCK))
 
     @cached_property
     def train(self) -> dict[str, Case]:

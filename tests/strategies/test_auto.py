@@ -348,3 +348,21 @@ def test_feedback_is_left_out_of_a_tight_request_before_any_case_is(server):
     optimize_on(server, 60, cases=TICKETS, prompt=START, strategy="reflect", rounds=1)
     assert text_of(rewrites(server)[-1]).count("Expected: ") == 4
     assert "Feedback" not in text_of(rewrites(server)[-1])
+
+
+def test_a_large_budget_buys_races_that_see_a_slight_harm(shop):
+    """Rewrites mend their own cases and spoil one in ten others, which 32 cases do not show."""
+    cases = [Case({"text": f"It concerns my item{n}"}, f"desk{n % 2}") for n in range(1200)]
+
+    def rewriter(body):
+        return "\n".join([current(body), *(f"Mind {topic}." for topic in topics_shown(body))])
+
+    def target(prompt, topic):
+        number = int(topic.removeprefix("item"))
+        spoiled = "Mind" in prompt and number % 7 == 0
+        right = f"Mind {topic}." in prompt or (number % 3 and not spoiled)
+        return f"desk{number % 2}" if right else "no idea"
+
+    result = shop(rewriter, target, cases=cases, calls=20_000, rounds=1)
+    assert "merge" in {each["operator"] for each in result.iterations}
+    assert not Lineage("run").history.events("lead")
