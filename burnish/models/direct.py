@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langsmith.utils import tracing_is_enabled
@@ -54,5 +55,5 @@ def _is_plain(model: BaseChatModel) -> bool:
         and kind.__module__.startswith("langchain_openai.")
         and all(hasattr(kind, name) for name in _HOOKS)
         and not any(getattr(model, name) for name in _IN_USE)
-        and not tracing_is_enabled()
+        and not (tracing_is_enabled() or get_debug())
     )

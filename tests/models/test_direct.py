@@ -1,5 +1,6 @@
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.globals import set_debug
 from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_openai import ChatOpenAI
 
@@ -76,3 +77,12 @@ async def test_callbacks_rate_limiters_and_subclasses_are_not_passed_by(server, 
 async def test_a_parameter_that_invoke_would_refuse_is_refused(server, sendable):
     with pytest.raises(TypeError, match="top_k"):
         await reply_to(sendable(server.model(model_kwargs={"top_k": 5})), MESSAGES)
+
+
+async def test_langchains_debug_mode_shows_the_call(server, sendable, capsys):
+    set_debug(True)
+    try:
+        await reply_to(sendable(server.model()), MESSAGES)
+    finally:
+        set_debug(False)
+    assert "Route {it}." in capsys.readouterr().out
