@@ -1,6 +1,7 @@
 """Writing to the terminal. Results go to `out`; messages and progress go to `err`."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -65,6 +66,26 @@ def print_diff(diff: str, console: Console = out) -> None:
 
 def warn(text: str) -> None:
     err.print(plain(f"Note: {text}", "yellow"))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """The library's warnings are shown, wherever a user's app sends its own log."""
+    logger, handler = logging.getLogger("burnish"), _Notes()
+    level, logger.propagate = logger.level, False
+    logger.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
 
 
 def aside(text: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from burnish import __version__
-from burnish.cli.console import err, out, plain
+from burnish.cli.console import err, out, plain, warnings_as_notes
 from burnish.errors import BurnishError, InputError
 
 _COMMANDS = {
@@ -81,7 +81,8 @@ for _panel, _commands in _COMMANDS.items():
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 if the run failed, 2 for bad input and 130 if interrupted."""
     try:
-        app(arguments, prog_name="burnish")
+        with warnings_as_notes():
+            app(arguments, prog_name="burnish")
     except BurnishError as error:
         err.print(plain("Error:", "bold red"), plain(error))
         sys.exit(2 if isinstance(error, InputError) else 1)

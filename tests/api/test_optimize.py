@@ -17,6 +17,8 @@ import burnish
 from burnish import Budget, InputError, RunError
 from burnish.core import Call
 from burnish.evals import Exact
+from burnish.store import Store
+from burnish.store.runs import Runs
 from tests.support.jobs import act_out, evaluate_on, optimize_on
 from tests.support.server import text_of
 from tests.support.sim_world import START_PROMPT, TICKET, World
@@ -194,6 +196,13 @@ def test_scoring_a_winner_on_cases_that_its_search_saw_draws_a_warning(simulate,
     assert "may run high" not in caplog.text
     burnish.evaluate(result, rows)
     assert f"'first' saw {120 - result.test.cases} of these 130 cases" in caplog.text
+
+    caplog.clear()
+    with Store() as store:
+        Runs(store).delete(Runs(store).get("first"))
+    optimize_on(provider, cases=rows[:120], name="first", prompt="Another prompt.")
+    burnish.evaluate(result, rows)
+    assert "may run high" not in caplog.text
 
 
 def test_an_evaluation_lets_go_of_each_rollout_once_it_is_graded(simulate):

@@ -153,7 +153,7 @@ def test_export_prints_a_line_that_applies_an_apps_prompts(exported_app, server,
     assert app.invoke({"ticket": "One"})["desk"] == "billing"
 
 
-def test_an_app_is_scored_with_exported_prompts(exported_app, command, caplog):
+def test_an_app_is_scored_with_exported_prompts(exported_app, command):
     check = ["evaluate", "cases.csv", "--evaluator", "exact", "--min-score", 1]
     exported = [*check, "--prompts", "prompts.json"]
 
@@ -162,10 +162,17 @@ def test_an_app_is_scored_with_exported_prompts(exported_app, command, caplog):
     assert command(*check, "--app", "shipped:graph", "--run", "desks").returncode == 0
     assert command(*exported, "--app", "shipped:graph", "--output", "desk").returncode == 1
     assert "--app my_app:graph" in command(*exported).stderr
-    assert "No case sent" not in caplog.text
+    assert "No case sent" not in command(*exported, "--app", "shipped:graph").stderr
 
-    assert command(*exported, "--app", "renamed:graph").returncode == 1
-    assert "No case sent the prompt 'router'" in caplog.text
+    renamed = command(*exported, "--app", "renamed:graph")
+    assert renamed.returncode == 1
+    assert "Note: No case sent the prompt 'router'" in renamed.stderr
+
+
+def test_warnings_are_shown_though_the_app_quietens_the_log(exported_app, command, caplog):
+    caplog.set_level("CRITICAL")
+    scored = command("evaluate", "cases.csv", "--app", "renamed:graph", "--prompts", "prompts.json")
+    assert "Note: No case sent" in scored.stderr
 
 
 def test_an_app_follows_deploys_and_rollbacks_without_a_restart(runs, command):
