@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from burnish.strategies.failures import PERFECT
 from burnish.strategies.racing import race, run_each, scores
 from burnish.strategies.search import Search
 from burnish.strategies.sharing import Operator
-from burnish.strategies.standings import Turn
+from burnish.strategies.standings import Turn, block_size
 
 _PER_CLASS = 4
 _MANY = 32
@@ -75,7 +76,11 @@ class ChoosingDemos(Operator):
             cases = cases[: max(2 * turn.block, turn.rollouts)]
             sure = _SURE[move]
             settled = (sure - 0.35, 0.995 if move in ("first", "fewer") else 0.93)
-            result = await race(turn.search, child, turn.leader, cases, turn.block, settled=settled)
+            against = partial(race, turn.search, child, turn.leader, settled=settled)
+            # A few cases are enough to drop a set, though it takes a whole block to win.
+            result = await against(cases[: block_size(turn.search)], turn.block)
+            if result.chance >= settled[0]:
+                result = await against(cases, turn.block)
             await turn.settle(child, result, won=result.cases > 0 and result.chance > sure)
 
 
@@ -90,7 +95,7 @@ async def _probe(turn: Turn, pool: Pool, tried: Sequence[str]) -> bool:
         return False
     known = {*turn.search.outcomes(turn.leader), *(each.case.id for each in pool.current)}
     unrun = [case for case in pool.cases if case.id not in known]
-    batch = max(turn.block, turn.rollouts // 2)
+    batch = max(block_size(turn.search), turn.rollouts // 2)
     await run_each(turn.search, [(turn.leader, unrun[:batch])])
     return len(unrun) > batch
 

@@ -41,7 +41,7 @@ def spare(search: Search) -> int:
 
 
 def block_size(search: Search) -> int:
-    """How many validation cases every leader is scored on, and how many a race takes at once."""
+    """The fewest cases that a race takes at once. `Turn.block` may be more."""
     budget = whole_budget(search)
     return 32 if budget >= 3000 else max(4, min(16, budget // 20))
 

@@ -72,6 +72,12 @@ def test_demos_that_change_nothing_are_not_shipped(optimize, server):
     assert optimize(tickets(), calls=120).prompts["main"].demos == ()
 
 
+def test_demos_that_change_nothing_are_dropped_early_under_a_large_budget_too(optimize, server):
+    server.script = lambda body: "queue0"
+    optimize(tickets(each=400), calls=20_000, rounds=1)
+    assert sum(bool(demos_in(body)) for body in server.requests) == 32
+
+
 @pytest.mark.parametrize("cap", [0, 2])
 def test_the_cap_holds_for_every_request(optimize, server, cap):
     result = optimize(tickets(), calls=120, demos=cap)
