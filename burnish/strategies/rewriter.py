@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from burnish.core import Call, Outcome, Prompt, Reply, as_text
+from burnish.core import Call, Outcome, Prompt, Reply, as_text, digest
 from burnish.core.case import inputs_text
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Overflow, Refused
@@ -20,7 +20,7 @@ _FITS = [
     ("rewrite_briefly", 0.0, 100),
 ]
 _OWN_TAGS = re.compile(r"</?(?:current|keep|after)>")
-_TIGHT = 200  # At this width or less, an expected answer stands in for the score and feedback.
+_TIGHT = 200  # At this width or less, feedback that restates the expected answer is left out.
 _TRIES = 3
 _CALLS_SHOWN = 3
 _LONG_ENOUGH_TO_BE_A_COPY = 80
@@ -79,15 +79,19 @@ async def _answered(search: Search, prompt: Prompt, request: str, salt: str) -> 
     """
     for again in range(_TRIES):
         reply = await search.ask([{"role": "user", "content": request}], salt=salt + "+" * again)
-        rewritten = await search.guard(_unmarked(reply, prompt), prompt) if reply else None
-        if not (reply and reply.starved) or _seldom_finishes(search):
+        if not reply:
+            return None
+        asked = digest(request, salt, again)
+        rewritten = await search.guard(_unmarked(reply, prompt), prompt, asked=asked)
+        if not reply.starved or _seldom_finishes(search):
             break
     return rewritten
 
 
 def _seldom_finishes(search: Search) -> bool:
-    starved = sum(bool(event.get("starved")) for event in search.events("rejected"))
-    return starved > _TRIES * len(search.candidates)
+    """Earlier rounds decide, so that a resumed round asks again where it did before."""
+    starved = [each.get("round", 0) for each in search.events("rejected") if each.get("starved")]
+    return sum(number < search.round for number in starved) > _TRIES * len(search.candidates)
 
 
 def _unmarked(reply: Reply, prompt: Prompt) -> Reply:
@@ -127,7 +131,8 @@ def _failure(outcome: Outcome, name: str, width: int) -> str:
         parts.append(("Reply", _said(rollout.calls[0])))
     expected = as_text(rollout.case.expected)
     parts += [("Answer", rollout.text or "(none)"), ("Expected", expected)]
-    if width > _TIGHT or not expected or rollout.error:
+    restated = 0 < len(expected) <= width and expected in grade.feedback
+    if width > _TIGHT or not restated or rollout.error or expected == rollout.text.strip():
         parts += [("Score", f"{grade.value or 0:.2g} out of 1"), ("Feedback", grade.feedback)]
     lines = (f"{label}: {clipped(text, width)}" for label, text in parts if text)
     return "\n".join(["<case>", *lines, "</case>"])

@@ -109,14 +109,18 @@ class Search:
         first = self.baseline.prompts if self.candidates else self.program.prompts
         return length_cap(first[name], self.settings.max_length)
 
-    async def guard(self, reply: Reply, parent: Prompt) -> Prompt | None:
-        """The rewritten prompt, or None if it is broken; the user is told how many were."""
+    async def guard(self, reply: Reply, parent: Prompt, *, asked: str = "") -> Prompt | None:
+        """The rewritten prompt, or None if it is broken; the user is told how many were.
+
+        `asked` names the request, so that a reply is counted once though its round is run again.
+        """
         try:
             return guard(reply, parent, self.max_length(parent.name))
         except Rejected as rejected:
-            await self.log(
-                "rejected", why=rejected.kind, detail=str(rejected), starved=reply.starved
-            )
+            event = {"why": rejected.kind, "detail": str(rejected), "starved": reply.starved}
+            event |= {"round": self.round, "asked": asked}
+            if not (asked and event in self.events("rejected")):
+                await self.log("rejected", **event)
             return None
 
     async def add(self, candidate: Candidate) -> bool:

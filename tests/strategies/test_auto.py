@@ -7,6 +7,7 @@ import pytest
 
 from burnish import Case, Prompt
 from burnish.evals import Label
+from burnish.strategies.search import Search
 from tests.support.jobs import act_out, optimize_on
 from tests.support.lineage import Lineage
 from tests.support.server import Answer, text_of
@@ -335,7 +336,35 @@ def test_a_rewriter_that_never_finishes_is_soon_asked_only_once(server):
     optimize_on(server, 300, cases=TICKETS, prompt=START, strategy="reflect", name="run")
     attempts = sum(-(-len(e["cases"]) // 4) for e in Lineage("run").history.events("shown"))
     assert attempts > 10
-    assert len(rewrites(server)) <= attempts + 3
+    first = Counter(e["round"] for e in Lineage("run").history.events("rejected"))[1]
+    assert len(rewrites(server)) == attempts + first * 2 // 3
+
+
+def test_a_resumed_round_finds_the_rewrite_that_took_three_tries(server, monkeypatch):
+    asked = Counter()
+
+    def script(body):
+        if body["model"] != "rewriter":
+            return follow_rules(body["messages"][0]["content"], text_of(body).split()[-1])
+        asked[text_of(body)] += 1
+        if asked[text_of(body)] < 3:
+            return Answer("<think>Let me see", "length")
+        return f"<prompt>{adding_rules(body)}</prompt>"
+
+    async def crash(*_):
+        raise RuntimeError("The power went.")
+
+    server.script = script
+    options = {"cases": TICKETS, "prompt": START, "strategy": "reflect", "rounds": 1, "name": "run"}
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="The power went"):
+        patch.setattr(Search, "add", crash)
+        optimize_on(server, 200, **options)
+    result = optimize_on(server, 200, **options)
+
+    history = Lineage("run").history
+    assert set(asked.values()) == {3}
+    assert len(history.events("rejected")) == 2 * len(asked)
+    assert result.test.best == 1
 
 
 def test_feedback_is_left_out_of_a_tight_request_before_any_case_is(server):
@@ -348,6 +377,28 @@ def test_feedback_is_left_out_of_a_tight_request_before_any_case_is(server):
     optimize_on(server, 60, cases=TICKETS, prompt=START, strategy="reflect", rounds=1)
     assert text_of(rewrites(server)[-1]).count("Expected: ") == 4
     assert "Feedback" not in text_of(rewrites(server)[-1])
+
+
+@pytest.mark.parametrize(
+    ("expected", "feedback"),
+    [
+        ("billing", "Refunds are money matters."),
+        ("no idea", "'no idea' is right, but it came too late."),
+        ("long " * 80, "It should be: " + "long " * 80),
+        (None, "Too curt."),
+    ],
+)
+def test_feedback_that_says_more_stays_in_a_tight_request(server, expected, feedback):
+    def script(body):
+        if body["model"] != "rewriter":
+            return "no idea"
+        return error(400, "context_length_exceeded")
+
+    server.script = script
+    cases = [Case(case.inputs, expected) for case in TICKETS]
+    options = {"prompt": START, "strategy": "reflect", "rounds": 1}
+    optimize_on(server, 60, cases=cases, evaluators=[lambda output: (0, feedback)], **options)
+    assert f"Feedback: {feedback[:20]}" in text_of(rewrites(server)[-1])
 
 
 def test_a_large_budget_buys_races_that_see_a_slight_harm(shop):
