@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from burnish.api.shipping import bundle_of, proven_bundle
 from burnish.cli.console import err, minute, out, plain, print_json, print_table
 from burnish.cli.options import AsJson
 from burnish.core.paths import write_file
@@ -16,7 +17,7 @@ from burnish.prompts.bundle import Bundle, save_json
 from burnish.redaction import hide_keys
 from burnish.store import Store
 from burnish.store.documents import Deployment, Deployments
-from burnish.store.runs import RunRecord, Runs
+from burnish.store.runs import Runs
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")]
 Component = Annotated[
@@ -56,7 +57,7 @@ def export(
 ) -> None:
     """Write a run's prompts as a small JSON file to keep in git, or as a patch."""
     with Store(read_only=True) as store:
-        bundle = _bundle(Runs(store).get(run))
+        bundle = bundle_of(Runs(store).get(run))
     if patch and form is not Format.burnish:
         raise InputError("--patch writes a diff; leave out --format.")
     if patch:
@@ -109,7 +110,7 @@ def _export_patch(bundle: Bundle, path: Path | None, only: str | None) -> None:
 def deploy(run: Run, component: Component, force: Force = False, as_json: AsJson = False) -> None:
     """Make a run's prompts the live ones for a component."""
     with Store(read_only=True) as store:
-        bundle = _proven(Runs(store).get(run), force)
+        bundle = proven_bundle(Runs(store).get(run), force)
     with Store() as store:
         _show_change(Deployments(store).deploy(component, bundle.to_dict()), as_json)
 
@@ -173,26 +174,8 @@ def push(
     with Store(read_only=True) as store:
         record = Runs(store).get(run)
     lines = send_run(store.home, record) if traces else None
-    for line in lines or push_prompts(_proven(record, force), name or run, only):
+    for line in lines or push_prompts(proven_bundle(record, force), name or run, only):
         out.print(plain(line))
-
-
-def _bundle(record: RunRecord) -> Bundle:
-    if record.result is None:
-        raise InputError(
-            f"The run '{record.name}' has not finished; `burnish resume {record.name}` finishes it."
-        )
-    return Bundle.from_dict(record.result["bundle"]).shippable()
-
-
-def _proven(record: RunRecord, force: bool) -> Bundle:
-    bundle = _bundle(record)
-    if bundle.verdict != "improved" and not force:
-        raise InputError(
-            f"The verdict of '{record.name}' is {bundle.verdict}, so its prompts are not known to "
-            "be better. Add --force to ship them anyway."
-        )
-    return bundle
 
 
 def _usage(bundle: Bundle, path: Path) -> str | None:

@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
 
 from burnish.core.content import is_conversation, readable, turn_text
@@ -19,70 +20,77 @@ from burnish.report import charts, formats, sections
 from burnish.report.story import MOST_ITERATIONS, Story
 from burnish.runs.comparison import Comparison
 from burnish.store import Store
-from burnish.store.reader import RunView
-from burnish.store.runs import RunRecord, Runs
+from burnish.store.runs import RunRecord
 
 SIGNATURE = '<meta name="generator" content="burnish'
 _MOST_ROWS = 200
 
 
-def run_page(store: Store, record: RunRecord, *, served: bool = False) -> str:
-    """One self-contained page. Only a `served` one has a script, which keeps it up to date."""
-    return _render(
-        "run.html", served, story=Story(store, record), record=record, gallery=sections.Gallery()
-    )
+@dataclass(frozen=True)
+class Templates:
+    """The templates of some packages. Only a `served` page has scripts, forms and links to others.
+
+    Every style sheet and script among them is put in each page, so that nothing is loaded.
+    """
+
+    packages: tuple[str, ...]
+    served: bool = False
+
+    def render(self, template: str, **values: Any) -> str:
+        return visible(hide_keys(self._environment.get_template(template).render(**values)))
+
+    @cached_property
+    def policy(self) -> str:
+        """Nothing may load or run but the page's own style sheet and script."""
+        rules = ["default-src 'none'", "base-uri 'none'", "img-src data:"]
+        rules.append(f"style-src {_hash(self._joined('.css'))}")
+        if self.served:
+            rules += [f"script-src {_hash(self._joined('.js'))}", "connect-src 'self'"]
+        return "; ".join([*rules, "form-action " + ("'self'" if self.served else "'none'")])
+
+    def _joined(self, suffix: str) -> Markup:
+        folders = (files(package) / "templates" for package in reversed(self.packages))
+        paths = (path for each in folders for path in sorted(each.iterdir(), key=str))
+        return Markup("\n".join(p.read_text("utf-8") for p in paths if p.name.endswith(suffix)))
+
+    @cached_property
+    def _environment(self) -> Environment:
+        loader = ChoiceLoader([PackageLoader(package) for package in self.packages])
+        made = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        made.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
+        made.filters |= {"turn_text": turn_text, "readable": readable}
+        made.tests["conversation"] = is_conversation
+        made.filters["counted"] = count  # Jinja has a `count` of its own.
+        made.globals |= {"charts": charts, "sections": sections, "MOST_ITERATIONS": MOST_ITERATIONS}
+        made.globals |= {
+            "served": self.served,
+            "policy": self.policy,
+            "version": version("burnish"),
+        }
+        made.globals |= {"style": self._joined(".css"), "script": self._joined(".js")}
+        return made
+
+
+_FILE = Templates(("burnish.report",))
+
+
+def run_values(store: Store, record: RunRecord) -> dict[str, Any]:
+    return {"story": Story(store, record), "record": record, "gallery": sections.Gallery()}
+
+
+def run_page(store: Store, record: RunRecord) -> str:
+    """One self-contained page."""
+    return _FILE.render("run.html", **run_values(store, record))
+
+
+def comparison_values(store: Store, record: RunRecord) -> dict[str, Any]:
+    found, gallery = Comparison(store, record), sections.Gallery()
+    return {"found": found, "record": record, "gallery": gallery, "most_rows": _MOST_ROWS}
 
 
 def comparison_page(store: Store, record: RunRecord) -> str:
-    values = {"found": Comparison(store, record), "gallery": sections.Gallery()}
-    return _render("sides.html", False, record=record, most_rows=_MOST_ROWS, **values)
+    return _FILE.render("sides.html", **comparison_values(store, record))
 
 
-def runs_page(store: Store) -> str:
-    runs = [(record, RunView(store, record).spent) for record in reversed(Runs(store).all())]
-    return _render("runs.html", True, runs=runs, home=store.home)
-
-
-def problem_page(message: str) -> str:
-    return _render("problem.html", True, message=message)
-
-
-def security_policy(*, served: bool) -> str:
-    """Nothing may load or run but the page's own style sheet and, when served, its one script."""
-    rules = ["default-src 'none'", "base-uri 'none'", "form-action 'none'", "img-src data:"]
-    rules.append(f"style-src {_hash('style.css')}")
-    if served:
-        rules += [f"script-src {_hash('live.js')}", "connect-src 'self'"]
-    return "; ".join(rules)
-
-
-def _render(template: str, served: bool, **values: Any) -> str:
-    policy = security_policy(served=served)
-    page = _environment().get_template(template).render(served=served, policy=policy, **values)
-    return visible(hide_keys(page))
-
-
-@cache
-def _asset(name: str) -> Markup:
-    return Markup((files("burnish.report") / "templates" / name).read_text(encoding="utf-8"))
-
-
-def _hash(name: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()}'"
-
-
-@cache
-def _environment() -> Environment:
-    loader = PackageLoader("burnish.report")
-    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
-    environment.filters |= {"turn_text": turn_text, "readable": readable}
-    environment.tests["conversation"] = is_conversation
-    environment.filters["counted"] = count  # Jinja has a `count` of its own.
-    environment.globals |= {
-        "charts": charts,
-        "sections": sections,
-        "MOST_ITERATIONS": MOST_ITERATIONS,
-    }
-    environment.globals |= {"asset": _asset, "version": version("burnish")}
-    return environment
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -93,6 +93,7 @@ class Deployments:
 
     def __init__(self, store: Store) -> None:
         self._store, self._documents = store, Documents(store, "deployment")
+        self.where = str(store.home)
 
     def latest(self, component: str) -> Deployment | None:
         version = self._documents.latest(component)

@@ -2,36 +2,14 @@ import asyncio
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from burnish.dashboard import listen, server_for
 from burnish.store import Store, default_home
 from tests.report import scenes
-
-expect.set_options(timeout=120_000)
-
-
-@pytest.fixture
-def dashboard():
-    with listen(0) as listener:
-        server, port = server_for(default_home()), listener.getsockname()[1]
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-
-        def stop():
-            server.should_exit = True
-            thread.join()
-
-        url = f"http://127.0.0.1:{port}"
-        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-            yield SimpleNamespace(url=url, port=port, client=client, stop=stop)
-        stop()
 
 
 class Gate:

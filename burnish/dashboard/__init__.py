@@ -1,0 +1,51 @@
+"""The dashboard: a store's runs in the browser, served on loopback."""
+
+import errno
+import socket
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from burnish.dashboard import runs
+from burnish.dashboard.responses import explained
+from burnish.errors import BurnishError, InputError
+
+LOOPBACK = "127.0.0.1"
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        busy = error.errno == errno.EADDRINUSE
+        why = "is in use, perhaps by another `burnish ui`" if busy else f"is refused ({error})"
+        raise InputError(
+            f"Port {port} {why}. Choose another with --port; --port 0 takes any free one."
+        ) from None
+
+
+def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
+    """Run it on a socket from `listen`. With no token it only reads."""
+    routes = [
+        *runs.ROUTES,
+    ]
+    routes.append(Route("/{rest:path}", _nothing))
+    # Checking the Host header stops a web page from reading runs by pointing its name at loopback.
+    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
+    app = Starlette(routes=routes, middleware=[hosts], exception_handlers={BurnishError: _problem})
+    app.state.home, app.state.token = home, token
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+
+
+def _nothing(request: Request) -> Response:
+    return explained(request, "There is no such page.", 404)
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    return explained(request, str(error), 400 if isinstance(error, InputError) else 500)

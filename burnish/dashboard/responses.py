@@ -1,0 +1,51 @@
+"""What every route of the dashboard answers with."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from burnish.core import digest
+from burnish.dashboard.access import is_workbench, may_change
+from burnish.report.pages import Templates
+from burnish.store import Store
+
+_TEMPLATES = Templates(("burnish.dashboard", "burnish.report"), served=True)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # Under "no-referrer" a browser would send a form's origin as "null".
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def store_of(request: Request, *, read_only: bool = True) -> Store:
+    """Opened for each request, since the store may be made or replaced under the dashboard."""
+    return Store(request.app.state.home, read_only=read_only)
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
+    policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
+    return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
+
+
+def live(request: Request, mark: object, make: Callable[[], Response]) -> Response:
+    """A page that is made again only once its `mark` has changed."""
+    tag = {"ETag": f'"{digest(mark, may_change(request))}"'}
+    if request.headers.get("If-None-Match") == tag["ETag"]:
+        return Response(None, 304, _HEADERS | tag)
+    response = make()
+    response.headers.update(tag)
+    return response
+
+
+def see(path: str) -> Response:
+    """Where the browser goes after a change."""
+    return RedirectResponse(path, 303, _HEADERS)
+
+
+def explained(request: Request, message: str, status: int) -> Response:
+    return page(request, "problem.html", status, message=message)
