@@ -1,5 +1,6 @@
 """The commands that look at stored runs: `runs`, `show`, `iterations`, `report` and `ui`."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.util import find_spec
@@ -43,6 +44,7 @@ Port = Annotated[
     int,
     typer.Option("--port", metavar="N", min=0, max=65535, help="The port; 0 takes any free one."),
 ]
+ReadOnly = Annotated[bool, typer.Option("--read-only", help="Only read: no token, no changes.")]
 
 
 def runs(as_json: AsJson = False) -> None:
@@ -136,17 +138,20 @@ def report(name: RunName, chosen: ReportFile = None) -> None:
     out.print(plain(path.absolute()))
 
 
-def ui(port: Port = 7433) -> None:
-    """Browse every run in the store, live, on this machine only."""
-    if not (find_spec("starlette") and find_spec("uvicorn")):
+def ui(port: Port = 7433, read_only: ReadOnly = False) -> None:
+    """Create, run, read and deploy experiments in the browser, on this machine only."""
+    if not all(map(find_spec, ("psutil", "python_multipart", "starlette", "uvicorn"))):
         raise InputError("The dashboard needs the ui extra: pip install '.[ui]' in a checkout.")
     from burnish.dashboard import listen, server_for
 
+    token = None if read_only else secrets.token_urlsafe(24)
     with Store(read_only=True) as store, listen(port) as listener:
         host, port = listener.getsockname()
         err.print(plain(f"Showing the runs in {store.home}. Ctrl-C stops."))
-        out.print(f"http://{host}:{port}/")
-        server_for(store.home).run([listener])
+        if token:
+            err.print("Open this address. Whoever has it can spend with your keys and run code.")
+        out.print(f"http://{host}:{port}/" + (f"?token={token}" if token else ""))
+        server_for(store.home, token).run([listener])
 
 
 def _summary(view: "RunView") -> dict[str, Any]:

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from burnish.dashboard import runs
+from burnish.dashboard.guard import READING, Guard
 from burnish.dashboard.responses import explained
 from burnish.errors import BurnishError, InputError
 
@@ -35,10 +36,13 @@ def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
     routes = [
         *runs.ROUTES,
     ]
+    if token is None:
+        routes = [each for each in routes if each.methods and each.methods <= READING]
     routes.append(Route("/{rest:path}", _nothing))
     # Checking the Host header stops a web page from reading runs by pointing its name at loopback.
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
-    app = Starlette(routes=routes, middleware=[hosts], exception_handlers={BurnishError: _problem})
+    checks = [hosts] if token is None else [hosts, Middleware(Guard)]
+    app = Starlette(routes=routes, middleware=checks, exception_handlers={BurnishError: _problem})
     app.state.home, app.state.token = home, token
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
 

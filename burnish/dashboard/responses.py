@@ -1,8 +1,11 @@
 """What every route of the dashboard answers with."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -49,3 +52,20 @@ def see(path: str) -> Response:
 
 def explained(request: Request, message: str, status: int) -> Response:
     return page(request, "problem.html", status, message=message)
+
+
+def with_form(
+    route: Callable[[Request, FormData], Response],
+) -> Callable[[Request], Awaitable[Response]]:
+    """A route that is given the posted form, with the line breaks that were typed and not CRLF."""
+
+    @wraps(route)
+    async def read(request: Request) -> Response:
+        async with request.form(max_files=1, max_fields=10_000) as sent:
+            typed = [
+                (name, value.replace("\r\n", "\n") if isinstance(value, str) else value)
+                for name, value in sent.multi_items()
+            ]
+            return await run_in_threadpool(route, request, FormData(typed))
+
+    return read

@@ -105,7 +105,7 @@ def test_a_port_in_use_is_explained(dashboard, command):
 
 
 def test_the_command_prints_its_address_and_stops_quietly():
-    arguments = [sys.executable, "-m", "burnish", "ui", "--port", "0"]
+    arguments = [sys.executable, "-m", "burnish", "ui", "--port", "0", "--read-only"]
     with subprocess.Popen(
         arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as ui:
