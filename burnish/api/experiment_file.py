@@ -13,6 +13,7 @@ from burnish.core.paths import check_depth, is_python_name, user_path
 from burnish.errors import InputError
 from burnish.prompts.bundle import read_text, text_or_file
 
+FLAG = re.compile(r"(?<![\w-])--[a-z-]*[a-z]")
 _KEYS_OF_FLAGS = {
     "input": "inputs",
     "param": "params",
@@ -55,7 +56,7 @@ def in_terms_of(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         message = error.in_file if isinstance(error, SpecError) else str(error)
-        places = map(_place_of, re.findall(r"(?<![\w-])--[a-z-]*[a-z]", message))
+        places = map(_place_of, FLAG.findall(message))
         hint = next((f" In the file, {where}." for where in places if where), "")
         raise InputError(f"{path}: {message}{hint}") from None
 
@@ -112,14 +113,17 @@ def _evaluators_with(spec: RunSpec, key: str, change: Callable[[str], str]) -> l
     return spec.evaluators and [*map(changed, spec.evaluators)]
 
 
-def _place_of(flag: str) -> str | None:
+def key_of(flag: str) -> str | None:
+    """The spec's key for a flag, if it has one."""
     name = flag[2:].replace("-", "_")
-    if name in ("app", "individual"):
-        return f"{flag} is the table [{name}]"
-    for key in (_KEYS_OF_FLAGS.get(name, name), name.removeprefix("max_")):
-        if (section := section_of(key)) is not None:
-            return f"{flag} is {place(section, key)}"
-    return None
+    keys = (_KEYS_OF_FLAGS.get(name, name), name.removeprefix("max_"))
+    return next((key for key in keys if section_of(key) is not None), None)
+
+
+def _place_of(flag: str) -> str | None:
+    if (key := key_of(flag)) in ("app", "individual"):
+        return f"{flag} is the table [{key}]"
+    return key and f"{flag} is {place(section_of(key) or '', key)}"
 
 
 def _syntax_hint(message: str) -> str:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from burnish.api.build import build, check_match, spec_of
+from burnish.api.review import review_of, warnings_of
 from burnish.api.spec import RunSpec
 from burnish.core import Prompt
 from burnish.core.prompt import prompts_from_dict
@@ -30,6 +31,21 @@ logger = logging.getLogger("burnish")
 MAX_STEPS = 10**9  # The budget ends a run, not a count of steps.
 
 
+def prepared(spec: RunSpec) -> tuple[Experiment, Plan]:
+    """A new experiment and its plan. Nothing is stored or spent."""
+    plan = make_plan(experiment := build(spec))
+    # The stored cases lack the skipped rows and some duplicates, so a review could not find these.
+    data = {**experiment.data, "warnings": warnings_of(experiment, plan)}
+    return replace(experiment, data=data), plan
+
+
+def prepared_again(store: Store, record: RunRecord) -> tuple[Experiment, Plan]:
+    """A stored experiment and its plan, on its own split."""
+    experiment = reopen(spec_of(store, record))
+    plan = make_plan(experiment, Runs(store).cases(record))
+    return experiment, replace(plan, warnings=experiment.data.get("warnings", plan.warnings))
+
+
 def create(
     store: Store, experiment: Experiment, plan: Plan, name: str | None, stem: str = "run"
 ) -> RunRecord:
@@ -37,7 +53,9 @@ def create(
     runs = Runs(store)
     with store.transaction():
         name = runs.free_name(stem) if name is None else name
-        return runs.create(name, experiment.spec(), plan.splits)
+        record = runs.create(name, experiment.spec(), plan.splits)
+        runs.log(record, review_of(experiment, plan))
+    return record
 
 
 def find_or_create(
@@ -49,7 +67,7 @@ def find_or_create(
         experiment.check_unchanged(name, record.spec)
         return record, False
     plan = make_plan(experiment)
-    for warning in (*getattr(experiment.cases, "notes", ()), *plan.warnings):
+    for warning in warnings_of(experiment, plan):
         logger.warning(warning)
     return create(store, experiment, plan, name), True
 

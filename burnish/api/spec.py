@@ -364,6 +364,11 @@ def section_of(key: str) -> str | None:
     return next((name for name, kind in sections.items() if key in keys_of(kind)), None)
 
 
+def spec_field(key: str) -> FieldInfo:
+    """The field of this key, in the first section that has it."""
+    return keys_of(_SECTIONS.get(section_of(key) or "", RunSpec))[key]
+
+
 def as_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """Keys for `changed`, from a door that takes the program, the cases and the name otherwise."""
     for key in settings:

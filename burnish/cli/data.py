@@ -7,17 +7,11 @@ import typer
 
 from burnish.cli.console import err, minute, out, plain, print_json, print_table, warn
 from burnish.cli.options import AsJson, Data, DataOptions, grouped, with_flags
-from burnish.core.assertions import have_assertions
 from burnish.core.content import readable
 from burnish.core.paths import user_path
-from burnish.core.text import count, excerpt, quote, quoted
-from burnish.data import Cases, Table, audit, infer_task
-from burnish.data.columns import unified_labels
+from burnish.core.text import count, excerpt
+from burnish.data import Table
 from burnish.data.datasets import PREFIX, Datasets
-from burnish.data.groups import related_rows_warnings
-from burnish.data.lists import list_warnings
-from burnish.data.splits import too_few
-from burnish.errors import InputError
 from burnish.store import Store
 
 _ROWS_SHOWN = 10
@@ -28,55 +22,16 @@ _CHARACTERS_SHOWN = 120
 @grouped
 def cases(data: Data, reading: DataOptions, as_json: AsJson = False) -> None:
     """Show how a file is read, and what may be wrong with it. Calls no model."""
-    from burnish.api.data import cases_in, table_at
+    from burnish.api.survey import survey
 
-    section = with_flags(None, reading, source=data).data
-    table = table_at(section)
-    try:
-        found = cases_in(table, section)
-    except InputError as doubt:
-        unknown = set(reading.inputs or ()) - set(table.columns)
-        if unknown or reading.expected not in (None, "none", *table.columns):
-            raise
-        rows, remarks = table.rows, [*table.notes, *filter(None, [table.guess]), str(doubt)]
-    else:
-        table = found.table or table
-        rows, remarks = _rows(table, found), _remarks(found)
+    seen = survey(with_flags(None, reading, source=data).data)
+    table, rows, remarks = seen.table, seen.rows, seen.remarks
     if as_json:
         print_json(rows)
     else:
         _show(table, rows)
     for remark in remarks:
         (err if as_json else out).print(plain(remark))
-
-
-def _rows(table: Table, found: Cases) -> list[dict[str, Any]]:
-    """Every row, with its label spelled as a run will see it."""
-    if (column := found.expected_column) is None:
-        return table.rows
-    labels, _ = unified_labels(table, column)
-    return [row | {column: label} for row, label in zip(table.rows, labels, strict=True)]
-
-
-def _remarks(found: Cases) -> list[str]:
-    expected = quote(found.expected_column) if found.expected_column else "none"
-    chosen = f"Input: {quoted(found.input_columns)}. Expected: {expected}."
-    if have_assertions(found):
-        return [chosen, *found.notes, *_checks(found, None)]
-    try:
-        task = infer_task(found)
-    except InputError as doubt:
-        return [chosen, str(doubt), *found.notes, *_checks(found, None)]
-    return [
-        f"{chosen} Task: {task}.",
-        *found.notes,
-        *list_warnings(found, task),
-        *_checks(found, task),
-    ]
-
-
-def _checks(found: Cases, task: str | None) -> list[str]:
-    return [*audit(found, task), *related_rows_warnings(found), *too_few(found)]
 
 
 def _show(table: Table, rows: list[dict[str, Any]]) -> None:

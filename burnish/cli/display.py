@@ -9,6 +9,7 @@ from typing import Any
 
 from rich import progress as bars
 
+from burnish.api.review import plan_lines, scoring_lines, warnings_of
 from burnish.cli.console import (
     err,
     labelled,
@@ -21,10 +22,8 @@ from burnish.cli.console import (
 )
 from burnish.core import as_text
 from burnish.core.prompt import prompts_to_dict
-from burnish.core.text import excerpt
-from burnish.models import describe_model
 from burnish.runs.experiment import Experiment
-from burnish.runs.plan import Plan, working_budget
+from burnish.runs.plan import Plan
 from burnish.runs.result import VERDICTS, Result, describe_spend
 from burnish.runs.run import Observer, Progress
 from burnish.store.runs import RunRecord
@@ -36,58 +35,10 @@ _COLOURS = {"improved": "bold green", "no_reliable_gain": "bold yellow", "untest
 
 
 def show_plan(experiment: Experiment, plan: Plan) -> None:
-    data, sizes = experiment.data, plan.to_dict()["cases"]
-    evaluators = experiment.scorecard.describe_score()
-    caps = ", ".join(_amount(*cap) for cap in working_budget(experiment).caps.items())
-    estimate = ", ".join(_amount(name, n) for name, n in plan.estimate.items() if n)
-    aside = f"about {plan.test_calls:,} calls are set aside for the final test"
-    lines = {
-        "Cases": f"{len(experiment.cases):,}: " + ", ".join(f"{n:,} {s}" for s, n in sizes.items()),
-        "Columns": _columns(data),
-        "Task": f"{experiment.task or 'not inferred'}, scored by {evaluators}",
-        "Models": _models(experiment),
-        "Search": f"{experiment.strategy.name}, seed {experiment.settings.seed}",
-        "Budget": caps + (f"; {aside}" if plan.test_calls else ""),
-        "Proof": plan.proof not in plan.warnings and plan.proof,
-        "Estimate": estimate
-        and f"about {estimate}, if the whole budget is used; many demos add tokens",
-    }
-    for heading, text in lines.items():
-        if text:
-            err.print(labelled(heading, text))
-    for note in (*getattr(experiment.cases, "notes", ()), *plan.warnings):
+    for heading, text in plan_lines(experiment, plan).items():
+        err.print(labelled(heading, text))
+    for note in warnings_of(experiment, plan):
         warn(note)
-
-
-def _columns(data: Mapping[str, Any]) -> str:
-    parts = [f"{key} by {data[key]}" for key in ("group", "split") if key in data]
-    if "inputs" in data:
-        parts.insert(0, f"{', '.join(data['inputs'])} -> {data['expected'] or 'none'}")
-    return "; ".join(parts)
-
-
-def _amount(name: str, amount: float) -> str:
-    if name == "cost":
-        return f"${amount:g}"
-    return f"{amount:,.0f} {name}" if amount == int(amount) else f"{amount:g} {name}"
-
-
-def _models(experiment: Experiment) -> str:
-    described = {role: describe_model(model) for role, model in experiment.roles.models.items()}
-    judges = [each for each in experiment.scorecard.evaluators if each.calls_per_case]
-    own = {f"judge '{each.name}'": each.model for each in judges if each.model is not None}
-    if len(own) == len(judges):
-        described.pop("judge", None)
-    described |= {role: describe_model(model) for role, model in own.items()}
-    parts = [] if "target" in described else ["the app's own"]
-    if not described.keys() & {"target", "rewriter"}:
-        parts.append("rewriter the app's first model")
-    for role, model in described.items():
-        same = role != "target" and model["name"] == described.get("target", {}).get("name")
-        where = f" at {model['base_url']}" if "base_url" in model else ""
-        parts.append(f"{role} the same" if same else f"{role} {model['name']}{where}")
-        parts[-1] += f", within {experiment.margin:g}" * (role == "match")
-    return "; ".join(parts)
 
 
 class Bar(Observer):
@@ -171,7 +122,6 @@ def _next_steps(result: Result) -> list[tuple[str, str]]:
 
 _SET_UP = ("parent", "task", "models", "evaluators", "strategy", "settings", "budget")
 _SETTINGS = ("rounds", "train_ratio", "demos", "reasoning")
-_CHARACTERS_SHOWN = 200
 
 
 def show_review(record: RunRecord, experiment: Experiment, plan: Plan, *, as_json: bool) -> None:
@@ -205,19 +155,8 @@ def _show_set_up(spec: Mapping[str, Any]) -> None:
     settings["reasoning"] = bool(settings["reasoning"])
     values = {key: unset[key] if value is None else value for key, value in settings.items()}
     _line("Settings", ", ".join(f"{key} {as_text(value)}" for key, value in values.items()))
-    total = sum(each["weight"] for each in spec["evaluators"])
-    for number, each in enumerate(spec["evaluators"]):
-        share = f"{each['name']}, {each['weight'] / total:.0%} of the score"
-        _line("" if number else "Scoring", "; ".join([share, *_details(each)]))
-
-
-def _details(evaluator: Mapping[str, Any]) -> list[str]:
-    shown = {
-        key: describe_model(value)["name"] if key == "model" else as_text(value)
-        for key, value in evaluator.items()
-        if key not in ("name", "weight", "code") and value not in ("", [], {}, evaluator["name"])
-    }
-    return [f"{key} {excerpt(value, _CHARACTERS_SHOWN)}" for key, value in shown.items()]
+    for number, line in enumerate(scoring_lines(spec["evaluators"])):
+        _line("" if number else "Scoring", line)
 
 
 def _line(heading: str, text: str) -> None:

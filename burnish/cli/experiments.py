@@ -3,11 +3,13 @@
 import shlex
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from burnish.api.removal import Stakes, remove
 from burnish.cli.console import out, plain, stdout_to_stderr, warn
 from burnish.cli.optimize import Planned, launch, planned, run_to_end, take_up
 from burnish.cli.options import (
@@ -39,8 +41,7 @@ from burnish.cli.options import (
 from burnish.errors import InputError
 from burnish.prompts.bundle import text_or_file
 from burnish.store import Store
-from burnish.store.documents import Deployments
-from burnish.store.runs import Calls, RunRecord, Runs
+from burnish.store.runs import RunRecord, Runs
 
 if TYPE_CHECKING:
     from burnish.api.spec import RunSpec
@@ -103,16 +104,12 @@ def create(
 
 def review(name: RunName, as_json: AsJson = False) -> None:
     """Show a stored experiment's data checks, set-up, prompt and estimate. Calls no model."""
-    from burnish.api.build import spec_of
-    from burnish.api.lifecycle import reopen
+    from burnish.api.lifecycle import prepared_again
     from burnish.cli.display import show_review
-    from burnish.runs.plan import make_plan
 
     record = _found(name)
     with Store(read_only=True) as store, stdout_to_stderr():
-        experiment = reopen(spec_of(store, record))
-        plan = make_plan(experiment, Runs(store).cases(record))
-    plan = replace(plan, warnings=experiment.data.get("warnings", plan.warnings))
+        experiment, plan = prepared_again(store, record)
     show_review(record, experiment, plan, as_json=as_json)
 
 
@@ -174,14 +171,8 @@ def continue_(
 def delete(name: RunName, force: Force = False) -> None:
     """Remove a run with its cases and answers. Its deployments and children keep their copies."""
     record = _found(name, any_kind=True)
-    with Store() as store, Runs(store).claim(record):
-        live = [
-            each.component for each in Deployments(store).all() if each.summary()["run"] == name
-        ]
-        if not force:
-            _confirm(record, live, Calls(store, record.id).spend().calls)
-        Runs(store).delete(record)
-        children = [each.name for each in Runs(store).all() if each.spec["parent"] == name]
+    with Store() as store:
+        _, live, children = remove(store, record, None if force else partial(_confirm, record))
     out.print(plain(f"Deleted {name}."))
     if live:
         out.print(plain(f"Its prompts stay live for {', '.join(live)}."))
@@ -205,7 +196,8 @@ def _found(name: str, *, any_kind: bool = False) -> RunRecord:
         return Runs(store).get(name, any_kind=any_kind)
 
 
-def _confirm(record: RunRecord, live: list[str], calls: int) -> None:
+def _confirm(record: RunRecord, stakes: Stakes) -> None:
+    calls, live, _ = stakes
     if live:
         raise InputError(
             f"The run '{record.name}' is the evidence for what is live in '{live[0]}'. Use "

@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -112,17 +111,13 @@ def flags_spec(data: str, *groups: Any) -> "RunSpec":
 
 
 def planned(data: str, *groups: Any) -> Planned:
-    from burnish.api.build import build
     from burnish.api.data import stem_of
     from burnish.api.experiment_file import in_terms_of
-    from burnish.runs.plan import make_plan
+    from burnish.api.lifecycle import prepared
 
     spec, path = flags_spec(data, *groups), _experiment_file(data)
     with stdout_to_stderr(), in_terms_of(path) if path else nullcontext():
-        plan = make_plan(experiment := build(spec))
-    # The stored cases lack the skipped rows and some duplicates, so a review could not find these.
-    warnings = [*getattr(experiment.cases, "notes", ()), *plan.warnings]
-    experiment = replace(experiment, data={**experiment.data, "warnings": warnings})
+        experiment, plan = prepared(spec)
     return Planned(experiment, plan, spec.name or stem_of(spec.data.source))
 
 

@@ -6,14 +6,12 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from json import JSONDecodeError
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from burnish.core.paths import parsed_json
-from burnish.errors import InputError
+from burnish.api.typed import READERS
 
 if TYPE_CHECKING:
     from burnish.api.spec import RunSpec
@@ -330,7 +328,7 @@ def flag_values(*groups: Any, **more: Any) -> dict[str, Any]:
         for field in dataclasses.fields(group):
             if (value := getattr(group, field.name)) not in (field.default, [], ""):
                 key = field.name.removeprefix("max_") if field.name in _CAPS else field.name
-                values[key] = _READERS[key](value) if key in _READERS else value
+                values[key] = READERS[key](value) if key in READERS else value
     if values.pop("stated", False):
         others = [kind for kind in values.get("evaluators", ()) if kind.lower() != "exact"]
         values["evaluators"] = [{"kind": "exact", "stated": True}, *others]
@@ -350,62 +348,4 @@ def with_flags(spec: "RunSpec | None", *groups: Any, **more: Any) -> "RunSpec":
     return spec.changed(**values)
 
 
-def _price(text: str) -> tuple[str, list[float]]:
-    model, _, figures = text.rpartition("=")
-    try:
-        sent, received = map(float, figures.split(","))
-    except ValueError:
-        raise InputError(
-            f"--price {text} is not two numbers. Give dollars per million tokens in and out, "
-            "like --price 0.4,1.6 or --price openai:my-model=0.4,1.6."
-        ) from None
-    return model or "*", [sent, received]
-
-
-def _pair(flag: str, text: str, default: str | None = None) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals and default is None:
-        example = "0.9" if flag == "--param" else "VALUE"
-        raise InputError(f"{flag} {key} has no value; write it like {flag} {key}={example}.")
-    if not key.strip():
-        raise InputError(f"{flag} has no name before its '='; write it like {flag} NAME=VALUE.")
-    return key.strip(), _json_or_text(f"{flag} {key}", value) if equals else default
-
-
-def _json_or_text(flag: str, value: str) -> Any:
-    try:
-        return parsed_json(value, flag)
-    except JSONDecodeError:
-        if value.lstrip().startswith(("{", "[")):
-            raise InputError(
-                f"The value of {flag} is not valid JSON. Put names and text in double "
-                "quotes, and the whole in single quotes."
-            ) from None
-        return value
-
-
-def _reply(text: str) -> Any:
-    if (value := _json_or_text("--on-interrupt", text)) is None:
-        raise InputError("A graph cannot be resumed with null; give --on-interrupt another value.")
-    return value
-
-
-def _number(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text  # The spec takes "none", and refuses any other word.
-
-
 _CAPS = BudgetOptions.__dataclass_fields__
-# The flags whose text is not yet the value that the spec takes.
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "columns": lambda text: [name.strip() for name in text.split(",")],
-    "judges": lambda rubrics: [{"kind": "judge", "rubric": rubric} for rubric in rubrics],
-    "config": lambda texts: dict(_pair("--config", text) for text in texts),
-    "on_interrupt": _reply,
-    "stub_tools": lambda texts: dict(_pair("--stub-tool", text, "Done.") for text in texts),
-    "params": lambda texts: dict(_pair("--param", text) for text in texts),
-    "prices": lambda texts: dict(map(_price, texts)),
-    "train_ratio": _number,
-}

@@ -33,6 +33,17 @@ class Event:
 E = TypeVar("E", bound=Event)
 
 
+@dataclass(frozen=True)
+class Reviewed(Event):
+    """The checks and the estimate, kept so that they can be shown without importing any code."""
+
+    kind = "reviewed"
+    lines: Mapping[str, str]
+    estimate: Mapping[str, float | None]
+    warnings: Sequence[str]
+    prompts: Mapping[str, str]
+
+
 # The steps of the graph.
 
 
