@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from burnish.api.build import build, bundle_in
 from burnish.api.data import are_cases, cases_in, origin_of, stem_of, table_at
@@ -17,10 +17,12 @@ from burnish.core.assertions import have_assertions
 from burnish.core.loops import synchronous
 from burnish.core.prompt import prompts_to_dict
 from burnish.core.text import excerpt, quote, quoted
+from burnish.data import Cases
 from burnish.data.conversations import LAST_TURN, conversation_columns
-from burnish.data.groups import groups_of, related_rows_warnings
+from burnish.data.datasets import PREFIX, Datasets
+from burnish.data.groups import group_in, groups_of, related_rows_warnings
 from burnish.data.shapes import offers
-from burnish.data.table import EXPECTED, is_empty, snake_case
+from burnish.data.table import EXPECTED, input_key, is_empty, snake_case
 from burnish.errors import InputError
 from burnish.evals import Function, from_spec
 from burnish.evals.base import Evaluator
@@ -67,12 +69,16 @@ class Side:
 
 @dataclass(frozen=True)
 class _Subject:
-    """What a side names: an object to hold, or keys of a spec. `run` is the spec of its run."""
+    """What a side names: an object to hold, or keys of a spec.
+
+    `run` is the spec of its run, and `usage` what one answer took there.
+    """
 
     said: str
     held: Any = None
     keys: Mapping[str, Any] | None = None
     run: Mapping[str, Any] | None = None
+    usage: Mapping[str, Any] | None = None
 
     @property
     def column(self) -> str | None:
@@ -94,6 +100,9 @@ class PlannedComparison:
     job: ComparisonJob
     spec: dict[str, Any]
     stem: str
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, spec=self.spec | {"notes": [*notes, *self.spec["notes"]]})
 
     def stored(self, store: Store, name: str | None) -> tuple[RunRecord, bool]:
         """The one of that name if it is this comparison, else a new one; and whether it is new."""
@@ -270,7 +279,8 @@ def _of_a_run(kind: str, name: str) -> _Subject:
         bundle = result_of(record).bundle
         if kind == "start":
             bundle = replace(bundle, prompts=RunView(store, record).iterations[0].candidate.prompts)
-    return _Subject(f"{kind}:{name}", bundle, run=record.spec)
+    usage = ((record.result or {}).get("usage") or {}).get("best" if kind == "run" else "baseline")
+    return _Subject(f"{kind}:{name}", bundle, run=record.spec, usage=usage)
 
 
 def _job(
@@ -454,4 +464,62 @@ def _described(
         "judged": job.judged,
         "choices": list(job.labels),
         "notes": list(dict.fromkeys(notes)),
+        "plan": _plan(job, list(subjects.values())),
     }
+
+
+def _plan(job: ComparisonJob, subjects: Sequence[_Subject]) -> dict[str, Any]:
+    """What is shown before the first call. The cost is of the answers, as their runs paid it."""
+    cases, costs = job.referee.cases, [(each.usage or {}).get("cost") for each in subjects]
+    warnings = (text for side in job.sides.values() for text in side.experiment.program.warnings)
+    return {
+        "expected": sum(not is_empty(case.expected) for case in cases),
+        "calls": job.most_calls,
+        "cost": None if None in costs else len(cases) * sum(filter(None, costs)),
+        "warnings": list(dict.fromkeys([*getattr(cases, "notes", ()), *warnings])),
+    }
+
+
+def of_runs(
+    store: Store, a: str, b: str, dataset: str | None, spec: RunSpec, labels: int | None
+) -> PlannedComparison:
+    """Two sides of stored runs, on a named data set or else on the runs' own test cases."""
+    if a == b:
+        raise InputError("A and B are the same; choose another for one of them.")
+    if any(side.partition(":")[0] not in ("run", "start") for side in (a, b)):
+        raise InputError("Choose a finished run's winner or its start, for both A and B.")
+    if dataset:
+        expected = Datasets(store).summary(dataset)["expected"] or False
+        return planned(spec.changed(source=PREFIX + dataset, expected=expected), {}, a, b, labels)
+    records = [Runs(store).get(side.partition(":")[2]) for side in (a, b)]
+    group = spec.data.group or next(
+        filter(None, (r.spec["data"].get("group") for r in records)), None
+    )
+    spec = spec.changed(source=_unseen_tests(store, records), group=group)
+    new = replace(planned(spec, {}, a, b, labels), stem=f"{records[1].name}-compared")
+    return new.noting(
+        "These are test cases that neither search saw. They have given a verdict before, so if "
+        "you chose a side for its test score, confirm the result on new rows."
+    )
+
+
+def _unseen_tests(store: Store, records: Sequence[RunRecord]) -> Cases:
+    """The runs' test cases, less any whose input or group was in either's train or validation."""
+    # The later run's come last and prevail, since it may have a row's correction.
+    records = sorted(records, key=lambda record: record.id)
+    splits = [Runs(store).cases(record) for record in records]
+    columns = {name for record in records if (name := record.spec["data"].get("group"))}
+
+    def marks(case: Case) -> set[object]:
+        groups = ((name, group_in(case, name)) for name in columns)
+        return {input_key(case), *(group for group in groups if group[1])}
+
+    searched = (case for each in splits for case in (*each["train"], *each["validation"]))
+    seen = {mark for case in searched for mark in marks(case)}
+    tests = {input_key(case): case for each in splits for case in each["test"]}
+    if not (cases := [case for case in tests.values() if seen.isdisjoint(marks(case))]):
+        raise InputError(
+            "These runs have no test case that neither search saw. Choose a data set of new rows."
+        )
+    expected = records[-1].spec["data"].get("expected")
+    return Cases(cases, input_columns=[*cases[0].inputs], expected_column=expected)

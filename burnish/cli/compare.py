@@ -250,10 +250,8 @@ def _checked(verdicts: list[str] | None) -> tuple[str, ...]:
 
 
 def _show_plan(new: "PlannedComparison") -> None:
-    from burnish.data.table import is_empty
-
-    referee, data, calls = new.job.referee, new.spec["referee"]["data"], new.job.most_calls
-    known = sum(not is_empty(case.expected) for case in referee.cases)
+    referee, data, plan = new.job.referee, new.spec["referee"]["data"], new.spec["plan"]
+    known, calls = plan["expected"], plan["calls"]
     rows = f"{len(referee.cases):,}; {f'{known:,}' if known else 'none'} with an expected output"
     if known or new.job.scores_all:
         rows += f", scored by {', '.join(each.name for each in referee.scorecard.evaluators)}"
@@ -263,9 +261,7 @@ def _show_plan(new: "PlannedComparison") -> None:
         lines[name.upper()] = side["said"] + (f" on {side['model']}" if side["model"] else "")
     for name, text in (lines | ({"Estimate": f"about {calls:,} calls"} if calls else {})).items():
         err.print(labelled(name, text))
-    programs = (side.experiment.program for side in new.job.sides.values())
-    warnings = dict.fromkeys(text for each in programs for text in each.warnings)
-    for note in (*getattr(referee.cases, "notes", ()), *warnings, *new.spec["notes"]):
+    for note in (*plan["warnings"], *new.spec["notes"]):
         warn(note)
 
 

@@ -43,8 +43,8 @@ def advise(run: Run, winner: Candidate, verdict: str, test: TestScores | None) -
 
 
 def _caveats(run: Run) -> Iterator[str]:
-    if run.experiment.parent and run.splits["test"]:
-        yield seen_before(run.experiment.parent)
+    if run.splits["test"]:
+        yield from seen_before(run.experiment)
     if run.history.latest(Drafted):
         yield "The starting prompt was drafted from the data, so the gain is against that draft."
 

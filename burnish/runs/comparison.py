@@ -11,7 +11,7 @@ from burnish.core import Case, Spend
 from burnish.core.text import count
 from burnish.data.groups import groups_of
 from burnish.errors import InputError
-from burnish.evals.gains import Differences, gain_interval, verdict_of
+from burnish.evals.gains import Differences, Interval, gain_interval, verdict_of
 from burnish.runs.result import describe_dollars, describe_spend
 from burnish.store import Store
 from burnish.store.events import RowLabelled, SidesAnswered
@@ -30,7 +30,10 @@ _SENTENCES = {
 
 
 class ComparedRows:
-    """What both sides answered, and the `labels` by row, in the order in which they were given."""
+    """What both sides answered, and the `labels` by row, in the order in which they were given.
+
+    `changes` counts every label that was ever given or taken back.
+    """
 
     def __init__(self, store: Store, record: RunRecord) -> None:
         view = RunView(store, record)
@@ -43,11 +46,13 @@ class ComparedRows:
         stored = Runs(store).cases(record)["test"]
         self.cases = [stored[place] for place in answered.places]
         self.labels: dict[int, str] = {}
+        self.changes = 0
         for each in view.events(RowLabelled):
             self.add(each)
 
     def add(self, label: RowLabelled) -> None:
         """A corrected label keeps its place, and so its part in the planned look."""
+        self.changes += 1
         if label.better:
             self.labels[label.row] = label.better
         else:
@@ -75,12 +80,23 @@ class ComparedRows:
         wanted = max(0, USUAL_LABELS - len(self.from_the_data)) if wanted is None else wanted
         return int(min(wanted, len(self.given) + self.waiting))
 
+    @property
+    def labels_at_the_look(self) -> int:
+        """How many labels, with the skipped rows among them, there were when the verdict fell due."""
+        places = [n for n, each in enumerate(self.labels.values(), start=1) if each != SKIPPED]
+        return max(places[: self.planned], default=0)
+
     @cached_property
     def groups(self) -> Sequence[Hashable] | None:
         """Without a column, rows with the same input: a model's one answer serves them all."""
         if column := self.record.spec["group"]:
             return groups_of(self.cases, column)
         return [case.text for case in self.cases] if any(self.answered.usage.values()) else None
+
+    def measured(self, given: Sequence[tuple[int, float]]) -> tuple[float | None, Interval]:
+        """B's gain and its interval, with these labels."""
+        before = self.before_labels()
+        return before.labelled(given).gain, gain_interval(before, given, self.planned)
 
     def before_labels(self) -> Differences:
         answered, ties = self.answered, set(self.answered.ties)
@@ -118,9 +134,9 @@ class Comparison:
         scored = [pair for pair in rows.answered.scores if None not in pair]
         known = bool(scored) and not (rows.answered.ties or rows.answered.waiting)
         self.a, self.b = (fmean(pair[n] or 0 for pair in scored) if known else None for n in (0, 1))
-        before = rows.before_labels()
-        self.gain: float | None = before.labelled(rows.given).gain
-        self.gain_interval: tuple[float, float] = gain_interval(before, rows.given, rows.planned)
+        gain, interval = rows.measured(rows.given)
+        self.gain: float | None = gain
+        self.gain_interval: tuple[float, float] = interval
         self._all_zero = known and not any(map(any, scored))
         self.verdict: str = verdict_of(self.gain_interval, None if self._all_zero else self.margin)
 

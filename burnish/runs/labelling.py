@@ -15,6 +15,7 @@ from burnish.store import Store
 from burnish.store.events import RowLabelled
 from burnish.store.runs import RunRecord, Runs
 
+BATCH = 10
 _CHOICES = ("1", "2", "equal")
 _ID, _BETTER = "id", "better"
 
@@ -32,15 +33,28 @@ class BlindRow(NamedTuple):
         return self.sides[int(choice) - 1] if choice.isdigit() else choice
 
 
-class Labelling:
-    """The rows that wait for a label. Each label is stored as it is given."""
+class Standing(NamedTuple):
+    """B's gain and its interval, after so many labels."""
 
-    def __init__(self, store: Store, record: RunRecord) -> None:
+    labels: int
+    gain: float | None
+    interval: tuple[float, float]
+
+
+class Labelling:
+    """The rows that wait for a label. Each label is stored as it is given.
+
+    `since` is how many labels there were when this sitting began, if that was earlier than now.
+    """
+
+    def __init__(self, store: Store, record: RunRecord, since: int | None = None) -> None:
         self._store, self._record = store, record
         self._command = f"burnish label {shlex.quote(record.name)}"
         self.rows = rows = ComparedRows(store, record)
         # To take back the labels of a verdict that has been seen would be a second try at it.
         self._settled = len(rows.labels) if len(rows.given) >= rows.planned else 0
+        if since is not None:
+            self._settled = min(self._settled, max(since, rows.labels_at_the_look))
         # Not the seed alone, or every comparison would put its sides in the same places.
         secret = digest(record.name, record.spec["identity"], record.spec["seed"])
         rng, self._questions = random.Random(secret), list[BlindRow]()
@@ -58,11 +72,21 @@ class Labelling:
         """`choice` is 1, 2, equal or skipped."""
         self._log(RowLabelled(question.row, question.better(choice)))
 
+    @property
+    def can_undo(self) -> bool:
+        return len(self.rows.labels) > self._settled
+
     def undo(self) -> bool:
         """Whether there was a label to take back."""
-        if possible := len(self.rows.labels) > self._settled:
+        if possible := self.can_undo:
             self._log(RowLabelled(next(reversed(self.rows.labels)), ""))
         return possible
+
+    def so_far(self) -> Standing:
+        """Of whole batches of labels, since its move after one would tell whose answer that was."""
+        rows = self.rows
+        given = rows.given[: len(rows.given) // BATCH * BATCH]
+        return Standing(len(given), *rows.measured(given))
 
     def _log(self, label: RowLabelled) -> None:
         Runs(self._store).log(self._record, label)

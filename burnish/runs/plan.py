@@ -9,6 +9,7 @@ from typing import Any
 from burnish.core import Budget, Case, Spend, as_text
 from burnish.core.content import marked_length
 from burnish.core.power import describe_power, is_weak, smallest_gain
+from burnish.core.text import count
 from burnish.data import audit
 from burnish.data.groups import grouping_notes, related_rows_warnings
 from burnish.data.own_splits import marking_notes, split_as_marked
@@ -277,8 +278,8 @@ def _warnings(experiment: Experiment) -> list[str]:
     judges = [each for each in experiment.scorecard.evaluators if each.calls_per_case]
     if any(is_local(each.model or experiment.roles.models.get("judge")) for each in judges):
         warnings.append("The embedded model is too small to judge; give the judge a larger one.")
-    if experiment.parent and experiment.settings.train_ratio is not None:
-        warnings.append(seen_before(experiment.parent))
+    if experiment.settings.train_ratio is not None:
+        warnings += seen_before(experiment)
     return warnings
 
 
@@ -302,11 +303,24 @@ def _dear_demos(
         )
 
 
-def seen_before(parent: str) -> str:
-    return (
-        f"This run continues '{parent}' on the same split, so its test set has been seen before. "
-        "Confirm a gain on new cases."
-    )
+def seen_before(experiment: Experiment) -> Iterator[str]:
+    """Why the test cases are not as good as new."""
+    corrected = experiment.data.get("corrected")
+    if experiment.parent:
+        yield (
+            f"This run continues '{experiment.parent}' on the same split, so its test set has been "
+            "seen before. Confirm a gain on new cases."
+        )
+    elif corrected:
+        yield (
+            f"This run has the corrected rows of '{corrected['run']}', whose test has been seen "
+            "before. Confirm a gain on new cases."
+        )
+    if corrected and corrected["test"]:
+        yield (
+            f"The rows have {count(corrected['test'], 'correction')} made to test cases after "
+            "their answers were known. That favours prompts which answer as the earlier ones did."
+        )
 
 
 def default_concurrency(models: Sequence[Any]) -> int:

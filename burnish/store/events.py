@@ -298,6 +298,18 @@ class RowLabelled(Event):
     better: str
 
 
+# After a run.
+
+
+@dataclass(frozen=True)
+class RowCorrected(Event):
+    """The expected output that a case is to have in the next run. None takes that back."""
+
+    kind = "row_corrected"
+    case: str
+    expected: Any
+
+
 # Trackers.
 
 

@@ -11,7 +11,7 @@ from burnish.core.content import Images, images_in
 from burnish.core.prompt import prompts_to_dict
 from burnish.errors import InputError
 from burnish.store.database import Store
-from burnish.store.events import E, RoundEnded, WinnerChosen
+from burnish.store.events import E, RoundEnded, RowCorrected, WinnerChosen
 from burnish.store.history import candidate_from, outcome_from
 from burnish.store.images import has_references, restored
 from burnish.store.runs import Calls, RunRecord, Runs
@@ -153,6 +153,12 @@ class RunView:
     def cases(self) -> dict[str, list[Case]]:
         """By split."""
         return Runs(self._store).cases(self.record)
+
+    @cached_property
+    def corrections(self) -> dict[str, Any]:
+        """The expected outputs that the next run is to have instead, by the id of the case."""
+        latest = {each.case: each.expected for each in self.events(RowCorrected)}
+        return {id: expected for id, expected in latest.items() if expected is not None}
 
     def outcomes(self, iteration: Iteration) -> dict[str, Outcome]:
         """By the id of the case."""
