@@ -82,7 +82,7 @@ class ComparedRows:
 
     @property
     def labels_at_the_look(self) -> int:
-        """How many labels, with the skipped rows among them, there were when the verdict fell due."""
+        """How many labels there were when the verdict fell due, counting skipped rows."""
         places = [n for n, each in enumerate(self.labels.values(), start=1) if each != SKIPPED]
         return max(places[: self.planned], default=0)
 

@@ -33,7 +33,7 @@ class BlindRow(NamedTuple):
         return self.sides[int(choice) - 1] if choice.isdigit() else choice
 
 
-class Standing(NamedTuple):
+class GainSoFar(NamedTuple):
     """B's gain and its interval, after so many labels."""
 
     labels: int
@@ -82,11 +82,11 @@ class Labelling:
             self._log(RowLabelled(next(reversed(self.rows.labels)), ""))
         return possible
 
-    def so_far(self) -> Standing:
+    def so_far(self) -> GainSoFar:
         """Of whole batches of labels, since its move after one would tell whose answer that was."""
         rows = self.rows
         given = rows.given[: len(rows.given) // BATCH * BATCH]
-        return Standing(len(given), *rows.measured(given))
+        return GainSoFar(len(given), *rows.measured(given))
 
     def _log(self, label: RowLabelled) -> None:
         Runs(self._store).log(self._record, label)
