@@ -28,15 +28,17 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
+    values["live_tag"] = getattr(request.state, "live_tag", None)
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
 
 
 def live(request: Request, mark: object, make: Callable[[], Response]) -> Response:
-    """A page that is made again only once its `mark` has changed."""
+    """A page that the browser keeps asking for, and is made again once its `mark` has changed."""
     tag = {"ETag": f'"{digest(mark, may_change(request))}"'}
     if request.headers.get("If-None-Match") == tag["ETag"]:
         return Response(None, 304, _HEADERS | tag)
+    request.state.live_tag = tag["ETag"] if request.method == "GET" else None
     response = make()
     response.headers.update(tag)
     return response

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import signal
 import subprocess
 import sys
@@ -63,6 +64,37 @@ def test_a_run_is_followed_live_and_the_reader_keeps_their_place(dashboard, serv
 
     dashboard.stop()
     expect(page.get_by_text("The dashboard is not answering")).to_be_visible()
+
+
+def test_an_update_keeps_the_query_and_what_is_being_typed_or_chosen(dashboard, watched):
+    page, empty = watched.page, dashboard.client.get("/").text
+    form = """<div><form action="/x"><input name="id" value="{0}">
+        <select name="pick"><option{1}>a<option>b<option>c</select></form></div>"""
+
+    def answer(route):
+        first = route.request.is_navigation_request()
+        main = form.format("", "") if first else "<div>News</div>" + form.format("new", " selected")
+        body = re.sub("(?s)(<main.*?>).*</main>", rf"\1{main}</main>", empty)
+        if not first:
+            page.select_option("select", "c")
+            page.locator("input").press_sequentially("half")
+        route.fulfill(body=body, content_type="text/html")
+
+    page.route(f"{dashboard.url}/?q=kept", answer)
+    page.goto(f"{dashboard.url}/?q=kept")
+    expect(page.get_by_text("News")).to_be_visible()
+    page.keyboard.type(" done")
+    assert (page.input_value("input"), page.input_value("select")) == ("half done", "c")
+
+
+def test_only_a_live_page_is_asked_for_again(dashboard, watched):
+    page = watched.page
+    page.clock.install()
+    page.add_init_script("window.asked = 0; window.fetch = () => new Promise(() => asked++)")
+    for path, times in [("/", 1), ("/nothing", 0)]:
+        page.goto(dashboard.url + path)
+        page.clock.run_for(10_000)
+        assert page.evaluate("asked") == times
 
 
 def test_markup_stays_text_through_an_update(dashboard, server, watched):
