@@ -29,6 +29,7 @@ from burnish.evals.base import Evaluator
 from burnish.models import describe_model
 from burnish.programs.prompt import Predicted
 from burnish.prompts.bundle import Bundle, text_or_file
+from burnish.rollouts.endpoints import checked_tariff
 from burnish.runs.comparison import Comparison, brought_up_to_date
 from burnish.runs.evaluation import EvaluationJob
 from burnish.runs.experiment import Experiment
@@ -44,6 +45,10 @@ _FORMS = (
     "prompt:TEXT, prompt:@FILE, run:NAME, start:NAME, file:PROMPTS.json, app:NAME or column:NAME"
 )
 _NOT_BY_NAME = "That is for app:NAME or an app's run; give an App object its own"
+_TESTED_BEFORE = (
+    "These are test cases that neither search saw. They have given a verdict before, so if you "
+    "chose a side for its test score, confirm the result on new rows."
+)
 _OF_AN_APP = ("config", "on_interrupt", "stub_tools", "replay_tools", "output")
 OF_A_SIDE = ("model", "base_url", "params", "reply_tokens", "reasoning", *_OF_AN_APP)
 _OF_A_SEARCH = {*ONLY_FOR_A_SEARCH, "split", "match", "match_base_url"} - {"seed"}
@@ -488,19 +493,22 @@ def of_runs(
         raise InputError("A and B are the same; choose another for one of them.")
     if any(side.partition(":")[0] not in ("run", "start") for side in (a, b)):
         raise InputError("Choose a finished run's winner or its start, for both A and B.")
+    records = [Runs(store).get(side.partition(":")[2]) for side in (a, b)]
+    budgets = [record.spec["budget"] or {} for record in records]
+    prices = {model: price for each in budgets for model, price in each.get("prices", {}).items()}
+    spec = spec.changed(budget={"prices": prices, **given(spec.budget)})
     if dataset:
         expected = Datasets(store).summary(dataset)["expected"] or False
-        return planned(spec.changed(source=PREFIX + dataset, expected=expected), {}, a, b, labels)
-    records = [Runs(store).get(side.partition(":")[2]) for side in (a, b)]
-    group = spec.data.group or next(
-        filter(None, (r.spec["data"].get("group") for r in records)), None
-    )
-    spec = spec.changed(source=_unseen_tests(store, records), group=group)
-    new = replace(planned(spec, {}, a, b, labels), stem=f"{records[1].name}-compared")
-    return new.noting(
-        "These are test cases that neither search saw. They have given a verdict before, so if "
-        "you chose a side for its test score, confirm the result on new rows."
-    )
+        new = planned(spec.changed(source=PREFIX + dataset, expected=expected), {}, a, b, labels)
+    else:
+        groups = [spec.data.group, *(record.spec["data"].get("group") for record in records)]
+        cases, group = _unseen_tests(store, records), next(filter(None, groups), None)
+        new = planned(spec.changed(source=cases, group=group), {}, a, b, labels)
+        new = replace(new, stem=f"{records[1].name}-compared").noting(_TESTED_BEFORE)
+    for side in new.spec["sides"].values():  # Now, and not once the budget can no longer change.
+        for model in filter(None, map(side["experiment"]["models"].get, ("target", "judge"))):
+            checked_tariff(model, new.job.referee.budget or Budget())
+    return new
 
 
 def _unseen_tests(store: Store, records: Sequence[RunRecord]) -> Cases:

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from burnish.dashboard import runs
+from burnish.dashboard import comparisons, corrections, deployments, runs
 from burnish.dashboard.guard import READING, Guard
 from burnish.dashboard.responses import explained
 from burnish.errors import BurnishError, InputError
@@ -35,6 +35,9 @@ def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
     """Run it on a socket from `listen`. With no token it only reads."""
     routes = [
         *runs.ROUTES,
+        *deployments.ROUTES,
+        *comparisons.ROUTES,
+        *corrections.ROUTES,
     ]
     if token is None:
         routes = [each for each in routes if each.methods and each.methods <= READING]

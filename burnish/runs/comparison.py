@@ -162,11 +162,12 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
-        return [*self._spec["notes"], *self._rows.answered.notes, *self._label_notes()]
+        return [*self._caveats(), *self.next_step()]
 
-    def _label_notes(self) -> Iterator[str]:
-        rows, command = self._rows, f"`burnish label {shlex.quote(self.name)}`"
-        skipped, left = len(rows.labels) - len(rows.given), rows.planned - len(rows.given)
+    def _caveats(self) -> Iterator[str]:
+        rows = self._rows
+        skipped = len(rows.labels) - len(rows.given)
+        yield from (*self._spec["notes"], *rows.answered.notes)
         if self._spec["judged"]:
             yield "The scores are a judge's, so the verdict is only as good as that judge."
         if self._all_zero:
@@ -182,6 +183,10 @@ class Comparison:
             )
         if skipped:
             yield f"The gain leaves out {count(skipped, 'skipped row')}, taken to be like the rest."
+
+    def next_step(self) -> Iterator[str]:
+        command = f"`burnish label {shlex.quote(self.name)}`"
+        left = self._rows.planned - len(self._rows.given)
         if self.verdict == "undecided" and left > 0:
             yield f"The verdict is due after {count(left, 'more label')}; {command} asks for them."
         elif self.verdict == "undecided" and self.waiting:
