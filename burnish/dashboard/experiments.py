@@ -77,6 +77,8 @@ def _edit(request: Request) -> Response:
 def _create(request: Request, sent: FormData) -> Response:
     form, home = Filled.of(sent.multi_items()), request.app.state.home
     source = sources.located(home, form.text("source"))
+    if "add" in form.typed and not form.text("kind-0"):  # A second one joins the usual one.
+        form = Filled({**form.typed, "kind-0": form.typed["add"]})
     try:
         if "add" not in form.typed and (spec := form.new_spec(source)):
             record = _once(request, form, lambda: creation.create(home, spec, _old(request, form)))

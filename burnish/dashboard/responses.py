@@ -31,6 +31,7 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
+    values["editable"] = request.app.state.submissions.forms
     values["live_tag"] = getattr(request.state, "live_tag", None)
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)

@@ -15,3 +15,18 @@
   });
   addEventListener("pageshow", () => undo.splice(0).forEach((each) => each()));
 }
+
+// A file that is too large is refused before it is sent.
+addEventListener("change", ({ target }) => {
+  if (!target.dataset?.most) return;
+  const tooLarge = target.files[0]?.size > Number(target.dataset.most);
+  target.setCustomValidity(tooLarge ? target.dataset.tooLarge : "");
+  if (tooLarge) target.reportValidity();
+});
+
+// A long form opens at its first error.
+addEventListener("DOMContentLoaded", () => {
+  const wrong = document.querySelector("[aria-invalid]");
+  wrong?.focus({ preventScroll: true });
+  wrong?.scrollIntoView({ block: "center" });
+});
