@@ -19,7 +19,7 @@ from burnish.data.datasets import Datasets
 from burnish.errors import InputError
 from burnish.report.pages import comparison_values
 from burnish.report.sections import Gallery
-from burnish.runs.comparison import SKIPPED, brought_up_to_date
+from burnish.runs.comparison import SKIPPED, brought_up_to_date, next_step
 from burnish.runs.labelling import BATCH, Labelling
 from burnish.store import Store
 from burnish.store.reader import RunView
@@ -103,7 +103,7 @@ def _comparison(request: Request) -> Response:
             if "all" in request.query_params:
                 values["most_rows"] = values["found"].cases
             # The page has a button where the notes name a command.
-            unsaid = [*values["found"].next_step()] if may_change(request) else []
+            unsaid = [*next_step(values["found"])] if may_change(request) else []
             return page(request, "compared.html", unsaid=unsaid, **values)
 
         return live(request, (view.progress_mark(), record.result, launch), make)

@@ -162,7 +162,7 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
-        return [*self._caveats(), *self.next_step()]
+        return [*self._caveats(), *next_step(self)]
 
     def _caveats(self) -> Iterator[str]:
         rows = self._rows
@@ -183,14 +183,6 @@ class Comparison:
             )
         if skipped:
             yield f"The gain leaves out {count(skipped, 'skipped row')}, taken to be like the rest."
-
-    def next_step(self) -> Iterator[str]:
-        command = f"`burnish label {shlex.quote(self.name)}`"
-        left = self._rows.planned - len(self._rows.given)
-        if self.verdict == "undecided" and left > 0:
-            yield f"The verdict is due after {count(left, 'more label')}; {command} asks for them."
-        elif self.verdict == "undecided" and self.waiting:
-            yield f"{command} goes on, but past the plan a verdict takes several times the labels."
 
     @property
     def headline(self) -> str:
@@ -244,6 +236,16 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"<Comparison {self.name!r}: {self.verdict}>"
+
+
+def next_step(found: Comparison) -> Iterator[str]:
+    """The note that sends a reader to `burnish label`, if labels could still decide."""
+    command = f"`burnish label {shlex.quote(found.name)}`"
+    left = found._rows.planned - len(found._rows.given)
+    if found.verdict == "undecided" and left > 0:
+        yield f"The verdict is due after {count(left, 'more label')}; {command} asks for them."
+    elif found.verdict == "undecided" and found.waiting:
+        yield f"{command} goes on, but past the plan a verdict takes several times the labels."
 
 
 def brought_up_to_date(store: Store, record: RunRecord) -> Comparison:
