@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -62,6 +63,15 @@ def cases_in(
         aside=[*aside, *filter(None, (data.group, data.split))],
         unlabelled=unlabelled,
     )
+
+
+def table_to_keep(data: DataSection) -> tuple[Table, Cases]:
+    """The table of a named data set, which says what its columns are for; and its cases."""
+    cases = cases_in(table := table_at(data), data)
+    outputs = [cases.expected_column] if cases.expected_column else []
+    source = table.source or str(user_path(data.source).absolute())
+    kept = replace(cases.table or table, inputs=cases.input_columns, outputs=outputs, source=source)
+    return kept, cases
 
 
 def origin_of(source: Any, cases: Sequence[Case]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The commands about data: `cases` and `datasets`."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -8,7 +7,6 @@ import typer
 from burnish.cli.console import err, minute, out, plain, print_json, print_table, warn
 from burnish.cli.options import AsJson, Data, DataOptions, grouped, with_flags
 from burnish.core.content import readable
-from burnish.core.paths import user_path
 from burnish.core.text import count, excerpt
 from burnish.data import Table
 from burnish.data.datasets import PREFIX, Datasets
@@ -64,16 +62,10 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Copy a file's rows into the store, with the choice of input and expected columns."""
-    from burnish.api.data import cases_in, table_at
+    from burnish.api.data import table_to_keep
 
-    section = with_flags(None, reading, source=data).data
-    name, table = name.removeprefix(PREFIX), table_at(section)
-    found = cases_in(table, section)
-    outputs = [found.expected_column] if found.expected_column else []
-    source = table.source or str(user_path(data).absolute())
-    table = replace(
-        found.table or table, inputs=found.input_columns, outputs=outputs, source=source
-    )
+    name = name.removeprefix(PREFIX)
+    table, found = table_to_keep(with_flags(None, reading, source=data).data)
     with Store() as store:
         summary = Datasets(store).add(name, table, overwrite=overwrite)
     for note in found.notes:

@@ -6,14 +6,23 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from burnish.dashboard import comparisons, corrections, deployments, runs
-from burnish.dashboard.guard import READING, Guard
+from burnish.dashboard import (
+    comparisons,
+    controls,
+    corrections,
+    data,
+    deployments,
+    experiments,
+    runs,
+)
+from burnish.dashboard.guard import READING, TOO_LARGE, Guard
 from burnish.dashboard.responses import explained
 from burnish.errors import BurnishError, InputError
 
@@ -41,11 +50,15 @@ def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
     ]
     if token is None:
         routes = [each for each in routes if each.methods and each.methods <= READING]
+    else:
+        routes += [*data.ROUTES, *experiments.ROUTES, *controls.ROUTES]
     routes.append(Route("/{rest:path}", _nothing))
     # Checking the Host header stops a web page from reading runs by pointing its name at loopback.
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
     checks = [hosts] if token is None else [hosts, Middleware(Guard)]
-    app = Starlette(routes=routes, middleware=checks, exception_handlers={BurnishError: _problem})
+    handlers = dict.fromkeys((BurnishError, HTTPException), _problem)
+    app = Starlette(routes=routes, middleware=checks, exception_handlers=handlers)
+    app.state.submissions = experiments.Submissions()
     app.state.home, app.state.token = home, token
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
 
@@ -55,4 +68,7 @@ def _nothing(request: Request) -> Response:
 
 
 def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = TOO_LARGE if error.status_code == 413 else error.detail
+        return explained(request, message, error.status_code)
     return explained(request, str(error), 400 if isinstance(error, InputError) else 500)

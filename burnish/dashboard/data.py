@@ -3,14 +3,14 @@
 from collections import Counter
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from burnish.api.data import table_at
+from burnish.api.data import table_at, table_to_keep
 from burnish.api.spec import RunSpec
 from burnish.api.survey import Survey, survey
 from burnish.core import as_text
@@ -20,7 +20,7 @@ from burnish.dashboard import entries, guard, sources
 from burnish.dashboard.form import Filled, in_form_terms, spec_with
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import page, see, store_of, with_form
-from burnish.data.datasets import Datasets
+from burnish.data.datasets import PREFIX, Datasets
 from burnish.demo import TICKETS
 from burnish.errors import InputError
 
@@ -55,13 +55,32 @@ def _sample(request: Request) -> Response:
 
 def _kept(request: Request, name: str, content: bytes) -> Response:
     with store_of(request, read_only=False) as store:  # A new store keeps its folder out of Git.
-        return see(f"/data/view?source={sources.save_upload(store.home, name, content)}")
+        return see(f"/preview?source={sources.save_upload(store.home, name, content)}")
 
 
 @with_form
 def _delete(request: Request, form: FormData) -> Response:
     sources.delete_upload(request.app.state.home, str(form.get("source")))
     return see("/data")
+
+
+@with_form
+def _keep(request: Request, sent: FormData) -> Response:
+    form = Filled.of(sent.multi_items())
+    source, name = sources.located(request.app.state.home, form.text("source")), form.text("as")
+    with form.blaming("as"):
+        spec = _spec(form, source)
+        if not form.errors:
+            table, _ = table_to_keep(spec.data)
+            with store_of(request, read_only=False) as store:
+                Datasets(store).add(name.strip(), table)
+            return see(f"/data/{quote(name.strip())}")
+    return data_page(request, form)
+
+
+@private
+def _named(request: Request) -> Response:
+    return data_page(request, Filled({"source": [PREFIX + request.path_params["name"]]}))
 
 
 @private
@@ -79,8 +98,7 @@ def data_page(request: Request, form: Filled) -> Response:
 
 def surveyed(form: Filled, source: str) -> Survey | None:
     """None if there is no table to show. Whatever stands in the way of a run is in `errors`."""
-    values = {key: v for key, v in form.values(entries.DATA).items() if v is not None}
-    spec, seen = spec_with(RunSpec(), values | {"source": source}), None
+    spec, seen = _spec(form, source), None
     try:
         seen = Survey(table := table_at(spec.data), table.notes)
         if (seen := survey(spec.data, spec.task, table)).doubt:
@@ -88,6 +106,10 @@ def surveyed(form: Filled, source: str) -> Survey | None:
     except InputError as error:
         form.refuse(error, entries.DATA)
     return seen
+
+
+def _spec(form: Filled, source: str) -> RunSpec:
+    return spec_with(RunSpec(), form.values(entries.DATA) | {"source": source})
 
 
 def _preview(seen: Survey) -> dict[str, Any]:
@@ -115,13 +137,15 @@ def _preview(seen: Survey) -> dict[str, Any]:
 
 def address_of(form: Filled) -> str:
     """Of the page that shows this form's data."""
-    return "/data/view?" + urlencode([("source", form.text("source")), *form.pairs(entries.DATA)])
+    return "/preview?" + urlencode([("source", form.text("source")), *form.pairs(entries.DATA)])
 
 
 ROUTES = [
     Route("/data", _data),
-    Route("/data/view", _view),
+    Route("/preview", _view),
     Route("/data/upload", _upload, methods=["POST"]),
+    Route("/data/{name}", _named),
+    Route("/data/keep", _keep, methods=["POST"]),
     Route("/data/sample", _sample, methods=["POST"]),
     Route("/data/delete", _delete, methods=["POST"]),
 ]

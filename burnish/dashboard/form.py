@@ -104,10 +104,9 @@ class Filled:
         """Put an error of the whole experiment beside the field that it is about, if one is."""
         message = str(error)
         keys = {each.key for each in shown if self._offers(each)}
-        name = (
-            self._evaluator_in(message) or self._field_in(message, keys) or self._model_in(message)
-        )
-        self.errors[name or ""] = in_form_terms(re.sub(r"^Evaluator number \d+: ", "", message))
+        name = self._evaluator_in(message) or self._field_in(message, keys)
+        name = name or self._model_in(message) or ""
+        self.errors[name] = in_form_terms(re.sub(r"^Evaluator number \d+: ", "", message))
 
     def _evaluator_in(self, message: str) -> str | None:
         rows = {row: kind for row in self.evaluator_rows if (kind := self.text(f"kind-{row}"))}
@@ -136,11 +135,11 @@ class Filled:
         if message.startswith("The base URL"):
             return next((k for k in self.typed if "base_url" in k and self._is_bad_url(k)), None)
         roles = ("model", "rewriter", "match", "compare_with")
-        for name in self.typed:
-            if name.partition("-")[0].endswith(roles) and (model := self.text(name).strip()):
-                if _failure(model, self.text("base_url").strip()) == message:
-                    return name
-        return None
+        url = self.text("base_url").strip()
+        named = {k: self.text(k).strip() for k in self.typed if k.split("-")[0].endswith(roles)}
+        return next(
+            (k for k, name in named.items() if name and _failure(name, url) == message), None
+        )
 
     def _is_bad_url(self, name: str) -> bool:
         url = self.text(name).strip()

@@ -1,7 +1,7 @@
 """What every route of the dashboard answers with."""
 
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -11,6 +11,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from burnish.core import digest
 from burnish.dashboard.access import is_workbench, may_change
+from burnish.dashboard.processes import launched
+from burnish.dashboard.standing import Standing
 from burnish.report.pages import Templates
 from burnish.store import Store
 
@@ -32,6 +34,7 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
     values["editable"] = request.app.state.submissions.forms
+    values |= {"here": request.url.path, "standing_of": partial(Standing, request.app.state.home)}
     values["live_tag"] = getattr(request.state, "live_tag", None)
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
@@ -39,7 +42,9 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
 
 def live(request: Request, mark: object, make: Callable[[], Response]) -> Response:
     """A page that the browser keeps asking for, and is made again once its `mark` has changed."""
-    tag = {"ETag": f'"{digest(mark, may_change(request))}"'}
+    name = request.path_params.get("name")
+    process = name and launched(request.app.state.home, name)
+    tag = {"ETag": f'"{digest(mark, process, may_change(request))}"'}
     if request.headers.get("If-None-Match") == tag["ETag"]:
         return Response(None, 304, _HEADERS | tag)
     request.state.live_tag = tag["ETag"] if request.method == "GET" else None
