@@ -103,9 +103,9 @@ class Filled:
     def refuse(self, error: InputError, shown: Iterable[Entry]) -> None:
         """Put an error of the whole experiment beside the field that it is about, if one is."""
         message = str(error)
-        keys = {each.key for each in shown if self._offers(each)}
-        name = self._evaluator_in(message) or self._field_in(message, keys)
-        name = name or self._model_in(message) or ""
+        keys = [each.key for each in shown if self._offers(each)]
+        name = self._evaluator_in(message) or self._model_in(message)
+        name = name or next(self._fields_in(message, keys), "")
         self.errors[name] = in_form_terms(re.sub(r"^Evaluator number \d+: ", "", message))
 
     def _evaluator_in(self, message: str) -> str | None:
@@ -122,33 +122,30 @@ class Filled:
         about = re.search(r"evaluator|weight|function|Importing", message)
         return bool(about) and any(f"'{name}'" in message for name in names if name)
 
-    def _field_in(self, message: str, keys: set[str]) -> str | None:
-        """Of the fields whose flags it names, the first that is filled in."""
-        named = [key for key in map(key_of, FLAG.findall(message)) if key and key in keys]
-        if (name := self.text("name").strip()) and message.startswith(f"{name!r} cannot name"):
-            return "name"
-        if (app := self.text("app").partition(":")[0]) and "app" in keys:
-            named += ["app"] * bool(re.search(rf"\b{re.escape(app)}\b", message))
-        return next(iter([*filter(self.text, named), *named]), None)
-
     def _model_in(self, message: str) -> str | None:
-        if message.startswith("The base URL"):
-            return next((k for k in self.typed if "base_url" in k and self._is_bad_url(k)), None)
+        """The field whose model, made alone, fails in the same words."""
         roles = ("model", "rewriter", "match", "compare_with")
-        url = self.text("base_url").strip()
-        named = {k: self.text(k).strip() for k in self.typed if k.split("-")[0].endswith(roles)}
-        return next(
-            (k for k, name in named.items() if name and _failure(name, url) == message), None
-        )
+        names = (name for name in self.typed if name.split("-")[0].endswith(roles))
+        models = ((name, self.text(name).strip()) for name in names)
+        return next((name for name, each in models if each and _failure(each) == message), None)
 
-    def _is_bad_url(self, name: str) -> bool:
-        url = self.text(name).strip()
-        return bool(url and _failure("openai:any", url).startswith("The base URL"))
+    def _fields_in(self, message: str, keys: Sequence[str]) -> Iterator[str]:
+        """Those whose text it quotes, then its subject, then those whose flags it names."""
+        for key in keys:
+            lines = filter(None, map(str.strip, "\n".join(self.typed.get(key, ())).split("\n")))
+            if any(f"'{line}'" in message for line in lines):
+                yield key
+        subjects = re.findall(r"(?:^A |^The |cap on |^Importing )(\w+)", message)
+        if "app" in keys and self.text("app").partition(":")[0].split(".")[0] in subjects:
+            yield "app"
+        yield from (key for key in subjects if key in keys)
+        flagged = [key for key in map(key_of, FLAG.findall(message)) if key and key in keys]
+        yield from sorted(flagged, key=lambda key: not self.text(key))
 
 
-def _failure(model: str, url: str) -> str:
+def _failure(model: str) -> str:
     try:
-        chat_model(model, base_url=url or None)
+        chat_model(model)
     except InputError as error:
         return str(error)
     return ""

@@ -26,7 +26,7 @@ def serving(token):
 
         url = f"http://127.0.0.1:{port}"
         with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-            yield SimpleNamespace(url=url, port=port, client=client, stop=stop)
+            yield SimpleNamespace(url=url, port=port, client=client, stop=stop, server=server)
         stop()
 
 
