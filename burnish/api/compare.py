@@ -485,26 +485,31 @@ def _plan(job: ComparisonJob, subjects: Sequence[_Subject]) -> dict[str, Any]:
     }
 
 
-def of_runs(
-    store: Store, a: str, b: str, dataset: str | None, spec: RunSpec, labels: int | None
-) -> PlannedComparison:
-    """Two sides of stored runs, on a named data set or else on the runs' own test cases."""
-    if a == b:
-        raise InputError("A and B are the same; choose another for one of them.")
+def runs_in(store: Store, a: str, b: str) -> list[RunRecord]:
+    """The runs of two sides that are each `run:NAME` or `start:NAME`."""
     if any(side.partition(":")[0] not in ("run", "start") for side in (a, b)):
         raise InputError("Choose a finished run's winner or its start, for both A and B.")
-    records = [Runs(store).get(side.partition(":")[2]) for side in (a, b)]
+    if a == b:
+        raise InputError("A and B are the same; choose another for one of them.")
+    return [Runs(store).get(side.partition(":")[2]) for side in (a, b)]
+
+
+def of_runs(store: Store, spec: RunSpec, a: str, b: str, labels: int | None) -> PlannedComparison:
+    """Two sides of stored runs, at their prices. With no data, it is on their own test cases."""
+    records, source = runs_in(store, a, b), spec.data.source
     budgets = [record.spec["budget"] or {} for record in records]
     prices = {model: price for each in budgets for model, price in each.get("prices", {}).items()}
     spec = spec.changed(budget={"prices": prices, **given(spec.budget)})
-    if dataset:
-        expected = Datasets(store).summary(dataset)["expected"] or False
-        new = planned(spec.changed(source=PREFIX + dataset, expected=expected), {}, a, b, labels)
-    else:
+    if source is None:
         groups = [spec.data.group, *(record.spec["data"].get("group") for record in records)]
         cases, group = _unseen_tests(store, records), next(filter(None, groups), None)
         new = planned(spec.changed(source=cases, group=group), {}, a, b, labels)
         new = replace(new, stem=f"{records[1].name}-compared").noting(_TESTED_BEFORE)
+    else:
+        if source.startswith(PREFIX) and spec.data.expected is None:
+            summary = Datasets(store).summary(source.removeprefix(PREFIX))
+            spec = spec.changed(expected=summary["expected"] or False)
+        new = planned(spec, {}, a, b, labels)
     for side in new.spec["sides"].values():  # Now, and not once the budget can no longer change.
         for model in filter(None, map(side["experiment"]["models"].get, ("target", "judge"))):
             checked_tariff(model, new.job.referee.budget or Budget())

@@ -1,22 +1,26 @@
 """Comparisons: making one of two runs, running it, reading it, and labelling its disagreements."""
 
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from burnish.api.compare import of_runs
 from burnish.api.spec import RunSpec
-from burnish.dashboard import processes
+from burnish.core.text import count
+from burnish.dashboard import creation, entries, processes, sources
 from burnish.dashboard.access import may_change
+from burnish.dashboard.entries import Entry
+from burnish.dashboard.form import Filled, in_form_terms, spec_with
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import explained, live, page, see, store_of, with_form
-from burnish.data.datasets import Datasets
+from burnish.dashboard.responses import live, page, see, store_of, with_form
+from burnish.data.datasets import PREFIX, Datasets
 from burnish.errors import InputError
+from burnish.report.formats import moment
 from burnish.report.pages import comparison_values
 from burnish.report.sections import Gallery
 from burnish.runs.comparison import SKIPPED, brought_up_to_date, next_step
@@ -25,113 +29,131 @@ from burnish.store import Store
 from burnish.store.reader import RunView
 from burnish.store.runs import RunRecord, Runs
 
+# fmt: off
+_TERMS = (
+    Entry("calls", "Most calls", "number", "No cap", own_help="For both sides together. A cap ends "
+          "the comparison on a random part of the rows."),
+    Entry("cost", "Most dollars", "number", "No cap", own_help="Needs a model with a known price."),
+    Entry("margin", "Margin", "number", "None", own_help="With 0.02, B counts as good enough if it "
+          "is less than two points worse."),
+)
+_MORE = (
+    Entry("expected", "Expected output", "exact", "Automatic", own_help="The column of right "
+          "answers. Write none if it holds only what your app replied."),
+    Entry("group", "Related rows", "exact", "None"),
+    entries.NAME,
+    *entries.READING,
+)
+# fmt: on
 _CHOICES = ("1", "2", "equal", SKIPPED)
 _STALE = "That key was meant for a row that is no longer the one in turn, so it was not counted."
 
 
-def _choose(
-    request: Request, form: Mapping[str, Any] | None = None, status: int = 200, **errors: str
-) -> Response:
+def _choose(request: Request, form: Filled | None = None) -> Response:
     with store_of(request) as store:
         runs = [each.name for each in reversed(Runs(store).all()) if each.result]
-        values = {"comparisons": Runs(store).all("compare")[::-1], "data": Datasets(store).all()}
+        values = {"comparisons": Runs(store).all("compare")[::-1], "rows": _rows(store)}
     sides = {
         f"{kind}:{name}": f"{name}: {what}"
         for name in runs
         for kind, what in (("run", "winner"), ("start", "starting prompt"))
     }
     usual = {"a": f"start:{runs[0]}", "b": f"run:{runs[0]}"} if runs else {}
-    form = form or usual | dict(request.query_params)
-    return page(request, "compare.html", status, sides=sides, form=form, errors=errors, **values)
+    form = form or Filled.of((usual | dict(request.query_params)).items())
+    status = 400 if form.errors else 200
+    return page(
+        request, "compare.html", status, sides=sides, form=form, terms=_TERMS, more=_MORE, **values
+    )
+
+
+def _rows(store: Store) -> dict[str, str]:
+    """What the sides can be compared on, by its source."""
+    rows = {"": "Test cases that neither search saw"}
+    for each in Datasets(store).all():
+        rows[PREFIX + each["name"]] = f"{each['name']} (data set, {count(each['rows'], 'row')})"
+    for each in sources.uploads(store.home):
+        rows[each["source"]] = f"{each['name']} (uploaded {moment(each['created'])})"
+    return rows
 
 
 @with_form
-def _create(request: Request, form: FormData) -> Response:
-    typed = {name: text for name, value in form.items() if (text := str(value).strip())}
-    errors: dict[str, str] = {}
-
-    def checked(name: str, **values: Any) -> None:
-        try:
-            RunSpec().changed(**values)
-        except InputError as error:
-            errors[name] = str(error)
-
-    caps = {name: typed[name] for name in ("calls", "cost") if name in typed}
-    for name, cap in caps.items():
-        checked(name, budget={name: cap})
-    checked("margin", margin=typed.get("margin"))
-    if (labels := _whole(typed.get("labels"))) is None and "labels" in typed:
-        errors["labels"] = "Give a whole number, such as 100."
-    if errors:
-        return _choose(request, form, 400, **errors)
-    spec = RunSpec().changed(budget=caps, margin=typed.get("margin"), group=typed.get("group"))
-    sides = (typed.get("a", ""), typed.get("b", ""))
-    with store_of(request, read_only=False) as store:
-        if "name" in typed and Runs(store).find(typed["name"]):
-            return _choose(request, form, 400, name="That name is taken; choose another.")
-        try:
-            new = of_runs(store, *sides, typed.get("data"), spec, labels)
-            record, _ = new.stored(store, typed.get("name"))
-        except InputError as error:
-            return _choose(request, form, 400, whole=str(error))
-        processes.forget(store.home, record.name)
-    return see(_address(record))
-
-
-def _of_a_comparison(
-    request: Request, route: Callable[[Store, RunRecord], Response], *, changes: bool = False
-) -> Response:
+def _create(request: Request, sent: FormData) -> Response:
+    home, form = request.app.state.home, Filled.of(sent.multi_items())
+    values = {key: v for key, v in form.values((*_TERMS, *_MORE)).items() if v is not None}
+    if source := form.text("source"):
+        with form.blaming("source"):
+            values["source"] = sources.located(home, source)
+    if (labels := _whole(typed := form.text("labels").strip())) is None and typed:
+        form.errors["labels"] = "Give a whole number, such as 100."
     with store_of(request) as store:
-        record = Runs(store).find(name := request.path_params["name"])
-        if record is None or record.kind != "compare":
-            return explained(request, f"There is no comparison named '{name}'.", 404)
-        if not changes:
-            return route(store, record)
-    with store_of(request, read_only=False) as store:
-        return route(store, record)
+        if Runs(store).find(values.get("name", "")):
+            form.errors["name"] = "That name is taken; choose another."
+    if not form.errors:
+        try:
+            spec = spec_with(RunSpec(), values)
+            record = creation.compare(home, spec, form.text("a"), form.text("b"), labels)
+            processes.forget(home, record.name)
+            return see(_address(record))
+        except InputError as error:
+            form.refuse(error, (*_TERMS, *_MORE))
+    return _choose(request, form)
+
+
+def _named(request: Request, store: Store) -> RunRecord:
+    record = Runs(store).find(name := request.path_params["name"])
+    if record is None or record.kind != "compare":
+        raise HTTPException(404, f"There is no comparison named '{name}'.")
+    return record
 
 
 def _comparison(request: Request) -> Response:
-    def read(store: Store, record: RunRecord) -> Response:
-        view, launch = RunView(store, record), processes.launched(store.home, record.name)
-
-        def make() -> Response:
-            if record.result is None:
-                values = {"record": record, "spent": view.spent, "gallery": Gallery()}
-                return page(request, "comparing.html", launch=launch, **values)
-            values = comparison_values(store, record)
-            if "all" in request.query_params:
-                values["most_rows"] = values["found"].cases
-            # The page has a button where the notes name a command.
-            unsaid = [*next_step(values["found"])] if may_change(request) else []
-            return page(request, "compared.html", unsaid=unsaid, **values)
-
+    with store_of(request) as store:
+        view = RunView(store, record := _named(request, store))
+        launch = None if record.result else processes.launched(store.home, record.name)
+        make = partial(_result, request, store, record)
+        if record.result is None:
+            make = partial(_progress, request, view, launch)
         return live(request, (view.progress_mark(), record.result, launch), make)
 
-    return _of_a_comparison(request, read)
+
+def _progress(request: Request, view: RunView, launch: processes.Launch | None) -> Response:
+    spec, failure = view.record.spec, ""
+    if launch and not (launch.alive or launch.stopping):
+        failure = launch.output.rpartition("\nError: ")[2].removeprefix("Error: ")
+    notes = [*map(in_form_terms, (*spec.get("plan", {}).get("warnings", ()), *spec["notes"]))]
+    values = {"record": view.record, "spent": view.spent, "launch": launch, "notes": notes}
+    return page(request, "comparing.html", failure=failure, gallery=Gallery(), **values)
+
+
+def _result(request: Request, store: Store, record: RunRecord) -> Response:
+    values = comparison_values(store, record)
+    if "all" in request.query_params:
+        values["most_rows"] = values["found"].cases
+    # The page has a button where the notes name a command.
+    unsaid = [*next_step(values["found"])] if may_change(request) else []
+    return page(request, "compared.html", unsaid=unsaid, **values)
 
 
 def _start(request: Request) -> Response:
-    def start(store: Store, record: RunRecord) -> Response:
-        if record.status in ("created", "stopped"):
-            processes.launch(store.home, record.name, "resume", record.name)
-        return see(_address(record))
-
-    return _of_a_comparison(request, start)
+    with store_of(request) as store:
+        record = _named(request, store)
+    if record.status in ("created", "stopped"):
+        processes.launch(store.home, record.name, "resume", "--", record.name)
+    return see(_address(record))
 
 
 @with_form
 def _stop(request: Request, form: FormData) -> Response:
-    def stop(store: Store, record: RunRecord) -> Response:
-        processes.stop(store.home, record.name, force="force" in form)
-        return see(_address(record))
-
-    return _of_a_comparison(request, stop)
+    with store_of(request) as store:
+        record = _named(request, store)
+    processes.stop(store.home, record.name, force="force" in form)
+    return see(_address(record))
 
 
 @with_form
 def _delete(request: Request, form: FormData) -> Response:
-    def delete(store: Store, record: RunRecord) -> Response:
+    with store_of(request, read_only=False) as store:
+        record = _named(request, store)
         if form.get("created") != record.created:
             raise InputError(f"'{record.name}' now names a newer comparison, so it was kept.")
         launch = processes.launched(store.home, record.name)
@@ -139,52 +161,47 @@ def _delete(request: Request, form: FormData) -> Response:
             raise InputError(f"'{record.name}' is running; stop it first.")
         with Runs(store).claim(record):
             Runs(store).delete(record)
-        processes.forget(store.home, record.name)
-        return see("/compare")
-
-    return _of_a_comparison(request, delete, changes=True)
+    processes.forget(store.home, record.name)
+    return see("/compare")
 
 
 # Labelling.
 
 
 def _question(request: Request) -> Response:
-    def ask(store: Store, record: RunRecord) -> Response:
-        since = _whole(request.query_params.get("since"))
-        labelling = Labelling(store, record, since)
-        if (question := labelling.next()) is None:
-            return see(_address(record))
-        values = {"record": record, "labelling": labelling, "question": question, "batch": BATCH}
-        values["since"] = len(labelling.rows.labels) if since is None else since
-        notice = _STALE if "stale" in request.query_params else ""
-        return page(request, "label.html", notice=notice, gallery=Gallery(), **values)
-
-    return _of_a_comparison(request, ask)
+    since = _whole(request.query_params.get("since"))
+    with store_of(request) as store:
+        labelling = Labelling(store, record := _named(request, store), since)
+    if (question := labelling.next()) is None:
+        return see(_address(record))
+    values = {"record": record, "labelling": labelling, "question": question, "batch": BATCH}
+    values["since"] = len(labelling.rows.labels) if since is None else since
+    notice = _STALE if "stale" in request.query_params else ""
+    return page(request, "label.html", notice=notice, gallery=Gallery(), **values)
 
 
 @with_form
 def _label(request: Request, form: FormData) -> Response:
     """A key counts only if nothing has been labelled or undone since its page was made."""
-    choice, since = form.get("choice"), _whole(form.get("since"))
-
-    def label(store: Store, record: RunRecord) -> Response:
-        again = f"{_address(record)}/label" + ("?" if since is None else f"?since={since}")
-        with Runs(store).claim(record):
-            labelling = Labelling(store, record, since)
-            rows, question = labelling.rows, labelling.next()
-            if question is None or form.get("seen") != f"{question.id}.{rows.changes}":
-                return see(f"{again}&stale")
-            was_due = len(rows.given) >= rows.planned
-            if choice == "undo":
-                labelling.undo()
-            elif choice in _CHOICES:
-                labelling.give(question, str(choice))
-            else:
-                raise InputError("That is no label; choose an answer, or call them equal.")
-            brought_up_to_date(store, record)
-        return see(_address(record) if len(rows.given) >= rows.planned and not was_due else again)
-
-    return _of_a_comparison(request, label, changes=True)
+    choice, since = str(form.get("choice")), _whole(form.get("since"))
+    if choice not in (*_CHOICES, "undo"):
+        raise InputError("That is no label; choose an answer, or call them equal.")
+    with (
+        store_of(request, read_only=False) as store,
+        Runs(store).claim(record := _named(request, store)),
+    ):
+        labelling = Labelling(store, record, since)
+        rows, question = labelling.rows, labelling.next()
+        again = f"{_address(record)}/label?since={len(rows.labels) if since is None else since}"
+        if question is None or form.get("seen") != f"{question.id}.{rows.changes}":
+            return see(f"{again}&stale")
+        was_due = len(rows.given) >= rows.planned
+        if choice == "undo":
+            labelling.undo()
+        else:
+            labelling.give(question, choice)
+        brought_up_to_date(store, record)
+    return see(_address(record) if len(rows.given) >= rows.planned and not was_due else again)
 
 
 def _whole(text: Any) -> int | None:

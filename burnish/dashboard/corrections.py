@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -11,25 +10,28 @@ from starlette.routing import Route
 
 from burnish.api.corrections import Corrections
 from burnish.core import as_text
+from burnish.dashboard import creation
+from burnish.dashboard.controls import address_of_run, run_named
+from burnish.dashboard.form import in_form_terms
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import page, see, store_of, with_form
+from burnish.data.datasets import PREFIX
 from burnish.errors import InputError
 from burnish.report.sections import Gallery
-from burnish.store.runs import RunRecord, Runs
 
 
 def _listed(
     request: Request, form: Mapping[str, Any] | None = None, status: int = 200, **said: str
 ) -> Response:
     with store_of(request) as store:
-        record = Runs(store).get(request.path_params["name"])
+        record = run_named(request)
         values = {"record": record, "corrections": Corrections(store, record), "said": said}
         return page(request, "corrections.html", status, form=form or {}, **values)
 
 
 def _row(request: Request, typed: str | None = None, error: str = "") -> Response:
     with store_of(request) as store:
-        record = Runs(store).get(request.path_params["name"])
+        record = run_named(request)
         corrections = Corrections(store, record)
         split, case = corrections.find(request.path_params["case"])
         now = as_text(corrections.expected.get(case.id, case.expected))
@@ -42,7 +44,7 @@ def _row(request: Request, typed: str | None = None, error: str = "") -> Respons
 def _correct(request: Request, form: FormData) -> Response:
     id, typed = request.path_params["case"], str(form.get("expected", ""))
     with store_of(request, read_only=False) as store:
-        corrections = Corrections(store, record := Runs(store).get(request.path_params["name"]))
+        corrections = Corrections(store, record := run_named(request))
         try:
             if "undo" in form:
                 corrections.undo(id)
@@ -50,34 +52,30 @@ def _correct(request: Request, form: FormData) -> Response:
                 corrections.correct(id, typed)
         except InputError as error:
             return _row(request, typed, str(error))
-    return see(f"{_address(record)}/corrections")
+    return see(f"{address_of_run(record)}/corrections")
 
 
 @with_form
 def _next_experiment(request: Request, form: FormData) -> Response:
-    with store_of(request, read_only=False) as store:
-        corrections = Corrections(store, Runs(store).get(request.path_params["name"]))
-        try:
-            new = corrections.next_experiment(from_winner=form.get("start") == "winner")
-            record = new.create(store, str(form.get("name", "")).strip() or None)
-        except InputError as error:
-            return _listed(request, form, 400, experiment=str(error))
-    return see(_address(record))
+    source, name = run_named(request), str(form.get("name", "")).strip() or None
+    try:
+        record = creation.correct(
+            request.app.state.home, source, form.get("start") == "winner", name
+        )
+    except InputError as error:
+        return _listed(request, form, 400, experiment=in_form_terms(str(error)))
+    return see(address_of_run(record))
 
 
 @with_form
 def _save(request: Request, form: FormData) -> Response:
     with store_of(request, read_only=False) as store:
-        corrections = Corrections(store, Runs(store).get(request.path_params["name"]))
+        corrections = Corrections(store, run_named(request))
         try:
             saved = corrections.save_as(str(form.get("dataset", "")).strip())
         except InputError as error:
             return _listed(request, form, 400, dataset=str(error))
-    return see(f"/data/{quote(saved['name'])}")
-
-
-def _address(record: RunRecord) -> str:
-    return f"/runs/{quote(record.name)}"
+    return see(f"/data/view?source={PREFIX}{saved['name']}")
 
 
 ROUTES = [

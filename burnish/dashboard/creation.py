@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 from burnish.api import lifecycle
 from burnish.api.build import spec_of
+from burnish.api.compare import of_runs, runs_in
+from burnish.api.corrections import Corrections
 from burnish.api.data import stem_of
 from burnish.api.review import review_of
 from burnish.api.spec import RunSpec
@@ -34,6 +36,17 @@ def create(home: Path, spec: RunSpec, replacing: RunRecord | None = None) -> Run
 def derive(home: Path, source: RunRecord, how: str, values: Mapping[str, Any]) -> RunRecord:
     """`how` is duplicate or continue."""
     return _done(_has_code(source), _derive, home, source, how, values)
+
+
+def correct(home: Path, source: RunRecord, from_winner: bool, name: str | None) -> RunRecord:
+    """The next experiment, on the run's corrected rows."""
+    return _done(_has_code(source), _correct, home, source, from_winner, name)
+
+
+def compare(home: Path, spec: RunSpec, a: str, b: str, labels: int | None) -> RunRecord:
+    with Store(home, read_only=True) as store:
+        code = any(map(_has_code, runs_in(store, a, b)))
+    return _done(code, _compare, home, spec, a, b, labels)
 
 
 def check(home: Path, record: RunRecord) -> None:
@@ -58,6 +71,17 @@ def _derive(home: Path, source: RunRecord, how: str, values: Mapping[str, Any]) 
         spec = spec_with(starting_spec(store, source, how), values)
         new = (lifecycle.continued if how == "continue" else lifecycle.duplicated)(store, spec)
         return new.create(store, spec.name)
+
+
+def _correct(home: Path, source: RunRecord, from_winner: bool, name: str | None) -> RunRecord:
+    with Store(home) as store:
+        new = Corrections(store, source).next_experiment(from_winner=from_winner)
+        return new.create(store, name)
+
+
+def _compare(home: Path, spec: RunSpec, a: str, b: str, labels: int | None) -> RunRecord:
+    with Store(home) as store:
+        return of_runs(store, spec, a, b, labels).stored(store, spec.name)[0]
 
 
 def _check(home: Path, record: RunRecord) -> None:

@@ -12,13 +12,14 @@ from starlette.routing import Route
 
 from burnish.api.shipping import bundle_of, proven_bundle
 from burnish.core import digest
+from burnish.dashboard.controls import run_named
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import explained, live, page, see, store_of, with_form
 from burnish.errors import BurnishError, InputError
 from burnish.report.sections import Gallery
 from burnish.store.documents import Deployment, Deployments
 from burnish.store.registry import open_registry
-from burnish.store.runs import RunRecord, Runs
+from burnish.store.runs import Runs
 
 # A double click sends two forms at once, and the second must find the first one's change.
 _CHANGING = threading.Lock()
@@ -87,15 +88,10 @@ def _undeploy(request: Request, form: FormData) -> Response:
     return _change(request, form, lambda registry, name: registry.undeploy(name))
 
 
-def _run(request: Request) -> RunRecord:
-    with store_of(request) as store:
-        return Runs(store).get(request.path_params["name"])
-
-
 def _deploy_form(
     request: Request, form: FormData | None = None, status: int = 200, **errors: str
 ) -> Response:
-    record, now = _run(request), live_now(request)
+    record, now = run_named(request), live_now(request)
     bundle = bundle_of(record).to_dict()
     values = {"record": record, "bundle": bundle, "live_now": now, "gallery": Gallery()}
     seen = digest(bundle, now["components"])
@@ -104,7 +100,7 @@ def _deploy_form(
 
 @with_form
 def _deploy(request: Request, form: FormData) -> Response:
-    record, component = _run(request), str(form.get("component", "")).strip()
+    record, component = run_named(request), str(form.get("component", "")).strip()
     if not component:
         return _deploy_form(request, form, 400, component="Give the component a name.")
     if bundle_of(record).verdict != "improved" and "force" not in form:

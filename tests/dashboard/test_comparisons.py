@@ -2,6 +2,7 @@ import asyncio
 import html
 import json
 import re
+import sys
 
 import pytest
 from playwright.sync_api import expect
@@ -38,8 +39,9 @@ def test_two_runs_are_compared_in_a_process_that_stops_and_resumes(lab, workbenc
     page, server = watched.page, lab.server
     lab.optimize("--name", "first", "--prompt", f"{START_PROMPT} {MARKUP}")
     rows = [f"{row['text']},{row['queue']}\n" for row in server.world.cases(140)[80:]]
-    lab.write("new.csv", "text,queue\n" + "".join(rows))
-    lab.ok("datasets", "add", "new", "new.csv")
+    workbench.client.post(
+        "/data/upload", files={"file": ("new.csv", "text,queue\n" + "".join(rows))}
+    )
     before, script, limit = len(server.requests), server.script, [30]
 
     async def held(body):
@@ -52,8 +54,8 @@ def test_two_runs_are_compared_in_a_process_that_stops_and_resumes(lab, workbenc
     page.goto(workbench.entry)
     page.goto(f"{workbench.url}/runs/first")
     page.locator("#shipping").get_by_role("link", name="Compare").click()
-    page.get_by_label("Rows", exact=True).select_option("new")
-    page.get_by_label("Most model calls").fill("500")
+    page.get_by_label("Rows", exact=True).select_option(index=1)
+    page.get_by_label("Most calls").fill("500")
     page.get_by_label("Margin").fill("5")
     page.get_by_role("button", name="Check and estimate").click()
     expect(page.locator("#field-margin-about")).to_contain_text("below 1")
@@ -104,13 +106,26 @@ def test_runs_are_compared_only_on_test_cases_that_neither_search_saw(lab, workb
         ({"b": "run:first"}, "A and B are the same"),
         ({"b": "file:prompts.json"}, "Choose a finished run's winner"),
         ({"cost": "1"}, "is not known, so a cap on cost"),
-        ({"calls": "many"}, "a number above zero"),
+        ({"calls": "many"}, "is not a number"),
         ({"labels": "-1"}, "a whole number"),
-        ({"data": "absent"}, "no data set 'absent'"),
+        ({"source": "dataset:absent"}, "no data set 'absent'"),
+        ({"source": "cases.csv"}, "no such upload"),
         ({"name": "both"}, "That name is taken"),
     ]:
         answer = post(**form)
         assert answer.status_code == 400 and why in html.unescape(answer.text)
+
+
+def test_an_apps_run_is_compared_on_an_unlabelled_data_set_and_not_imported_here(lab, workbench):
+    app = lab.app()
+    lab.ok("optimize", "cases.csv", "--app", app, *lab.flags[2:], "--name", "app")
+    lab.ok("datasets", "add", "logs", "cases.csv", "--expected", "none", "--input", "text")
+    del sys.modules[module := app.partition(":")[0]]
+    form = {"a": "start:app", "b": "run:app", "source": "dataset:logs"}
+    answer = workbench.client.post("/compare", data=form, follow_redirects=True)
+    assert "none with an expected output" in answer.text and module not in sys.modules
+    assert re.search(r"saw \d+ of these 80 cases", answer.text)
+    assert lab.json("resume", "logs-compared")["labels"]["waiting"] > 0
 
 
 def test_disagreements_are_labelled_blind_up_to_a_verdict(workbench, watched, command):
@@ -123,7 +138,7 @@ def test_disagreements_are_labelled_blind_up_to_a_verdict(workbench, watched, co
     page.get_by_role("link", name="Label the rows").click()
     at_label(page, 1)
     first = page.inner_text("#question")
-    assert first.endswith(MARKUP) and "column:" not in page.content()
+    assert first.endswith(MARKUP) and "column:" not in page.inner_html("body")
     page.keyboard.press("e")
     at_label(page, 2)
     page.keyboard.press("u")
