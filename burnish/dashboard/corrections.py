@@ -58,10 +58,9 @@ def _correct(request: Request, form: FormData) -> Response:
 @with_form
 def _next_experiment(request: Request, form: FormData) -> Response:
     source, name = run_named(request), str(form.get("name", "")).strip() or None
+    from_winner = form.get("start") == "winner"
     try:
-        record = creation.correct(
-            request.app.state.home, source, form.get("start") == "winner", name
-        )
+        record = creation.correct(request.app.state.home, source, from_winner, name)
     except InputError as error:
         return _listed(request, form, 400, experiment=in_form_terms(str(error)))
     return see(address_of_run(record))
