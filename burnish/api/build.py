@@ -13,15 +13,17 @@ from burnish.api.spec import EvolutionSettings, RunSpec, given
 from burnish.core import Case, Prompt
 from burnish.core.assertions import have_assertions
 from burnish.core.enforced import enforceable
+from burnish.core.logged import logged
 from burnish.core.paths import look_for_modules_in
 from burnish.core.prompt import prompts_from_dict
-from burnish.core.text import series
+from burnish.core.text import count, series
 from burnish.data import infer_task
 from burnish.data.groups import cells_of
 from burnish.data.lists import list_warnings
 from burnish.errors import InputError
 from burnish.evals import default_evaluators, from_spec
 from burnish.evals.assertions import Assertions
+from burnish.evals.feedback import Feedback
 from burnish.evals.schema import load_schema
 from burnish.evals.scorecard import Scorecard
 from burnish.models import describe_model, is_local
@@ -47,6 +49,7 @@ _TASKS = {
     "multilabel": "multilabel",
     "number": "number",
     "structured": "extraction",
+    "feedback": "generation",
 }
 _NO_ROOM_TO_REASON = "An enforced reply is the answer alone; choose --enforce or --reasoning."
 _ONE_PROMPT = "The reasoning setting is for a single prompt; leave it out here."
@@ -59,6 +62,7 @@ def build(spec: RunSpec) -> Experiment:
         look_for_modules_in(spec.folder)
     _enter_project(spec)
     strategy, cases = _strategy(spec), cases_of(spec)
+    spec, cases, on_the_log = _for_a_log(spec, cases, strategy)
     scorecard, task = _scorecard(spec, cases)
     program, start = _program(spec, cases, scorecard, task)
     if spec.enforce and not program.schema:
@@ -90,11 +94,49 @@ def build(spec: RunSpec) -> Experiment:
     check_match(experiment)
     idle = _without_effect(spec, experiment)
     notes = [f"{what} has no effect: {why}." for what, why in idle]
+    notes += on_the_log
     if spec.evaluators is None and not spec.stored:
         notes += list_warnings(cases, task)
     if have_assertions(cases) and Assertions.kind not in kinds:
         notes.append("The cases' assertions are not checked; add --evaluator assertions.")
     return replace(experiment, notes=notes)
+
+
+def _for_a_log(
+    spec: RunSpec, cases: Sequence[Case], strategy: Strategy
+) -> tuple[RunSpec, Sequence[Case], list[str]]:
+    """A log is scored by its feedback, and its rows are demos only if the user asks for that."""
+    rows = [row for case in cases if (row := logged(case))]
+    if spec.stored or not rows:
+        return spec, cases, []
+    notes, evaluators = [], spec.evaluators or []
+    if spec.search.demos is None and strategy.name == "auto":
+        spec = spec.changed(demos=0)
+    elif spec.search.demos != 0 and "demos" not in strategy.ignores:
+        notes.append(
+            "A demo is one user's own request and reply, shown to all. Rows with personal details "
+            "are left out as far as those can be told, so read the winner's before you ship it."
+        )
+    kinds = [
+        e.get("kind") if isinstance(e, Mapping) else getattr(e, "kind", "") for e in evaluators
+    ]
+    chosen = evaluators or spec.task not in (None, "generation") or spec.answer_schema
+    if Feedback.kind in kinds:
+        return spec, cases, notes
+    if not chosen or "judge" in kinds:
+        return spec.changed(evaluators=[*evaluators, Feedback.kind]), cases, notes
+    answered = copy.copy(cases) if isinstance(cases, list) else list(cases)
+    answered[:] = [case for case in cases if case.expected is not None]
+    if not answered:
+        raise InputError(
+            "No reply in the log is approved or corrected, so only its feedback can score an "
+            "answer. Leave out --task and --evaluator, or add --evaluator feedback."
+        )
+    notes.append(
+        f"Only the {count(len(answered), 'approved or corrected row')} of the log's {len(cases):,} "
+        "are used, and no comment is read; --evaluator feedback reads them all."
+    )
+    return spec, answered, notes
 
 
 def _marking_columns(spec: RunSpec, cases: Sequence[Case]) -> dict[str, str]:
@@ -352,8 +394,8 @@ def _without_effect(spec: RunSpec, experiment: Experiment) -> Iterator[tuple[str
     evaluators = experiment.scorecard.evaluators
     judged = any(each.calls_per_case and each.model is None for each in evaluators)
     drafts = any(not prompt.text.strip() for prompt in program.prompts.values())
-    # The rewriter also drafts a missing prompt, and judges where no other model is named.
-    helps = drafts or (judged and models.model is None)
+    # The rewriter also drafts a missing prompt, gathers themes, and judges if no other model does.
+    helps = drafts or (judged and models.model is None) or bool(experiment.scorecard.feedback)
     for key in strategy.ignores:
         if (dict(models) | dict(spec.search))[key] and (key == "demos" or not helps):
             yield f"--{key.replace('_', '-')}", f"the strategy {strategy.name} does not use it"

@@ -270,7 +270,7 @@ def _of_a_run(kind: str, name: str) -> _Subject:
         bundle = result_of(record).bundle
         if kind == "start":
             bundle = replace(bundle, prompts=RunView(store, record).iterations[0].candidate.prompts)
-    return _Subject(f"{kind}:{name}", bundle, run=record.spec)
+    return _Subject(f"{kind}:{name}", bundle, run=record.as_scored)
 
 
 def _job(

@@ -21,7 +21,7 @@ from burnish.runs.result import Result
 from burnish.runs.roles import Recasting, with_model
 from burnish.runs.run import Observer, Run, open_run
 from burnish.store import Store
-from burnish.store.events import Discovered, Drafted, Event, ParameterRefused
+from burnish.store.events import Discovered, Drafted, Event, ParameterRefused, ThemesChosen
 from burnish.store.reader import RunView
 from burnish.store.runs import Calls, RunRecord, Runs
 from burnish.tracking import trackers
@@ -178,14 +178,13 @@ def duplicated(store: Store, spec: RunSpec) -> Derived:
     if built.parent:
         # Its first prompt has learned from the train cases, which must not become test cases.
         return _on_the_same_split(store, source, _starting_from(built, source, built.start))
-    if draft := _draft(store, source):
-        plan = make_plan(experiment := _starting_from(built, source, draft))
-        # A seed, a ratio or a larger budget may hold out cases that the draft was written from.
-        seen = {case.id for case in Runs(store).cases(source)["train"]}
-        if seen <= {case.id for case in plan.splits["train"]}:
-            return Derived(source, experiment, plan, [Drafted])
+    draft, seen = _draft(store, source), {case.id for case in Runs(store).cases(source)["train"]}
+    plan = make_plan(experiment := _starting_from(built, source, draft))
+    # A seed, a ratio or a larger budget may hold out cases that a draft or themes were made from.
+    if seen <= {case.id for case in plan.splits["train"]}:
+        return Derived(source, experiment, plan, [Drafted, ThemesChosen])
     experiment = _starting_from(built, source, None)
-    return Derived(source, experiment, make_plan(experiment))
+    return Derived(source, experiment, make_plan(experiment) if draft else plan)
 
 
 def _starting_from(
@@ -216,4 +215,4 @@ def _on_the_same_split(store: Store, source: RunRecord, experiment: Experiment) 
         )
     plan = make_plan(experiment, Runs(store).cases(source))
     found: list[type[Event]] = [Discovered] if experiment.program.kind == "app" else []
-    return Derived(source, experiment, plan, [*found, ParameterRefused])
+    return Derived(source, experiment, plan, [*found, ParameterRefused, ThemesChosen])

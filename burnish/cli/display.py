@@ -3,7 +3,7 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
@@ -19,6 +19,7 @@ from burnish.cli.console import (
     print_prompts,
     warn,
 )
+from burnish.cli.themes import show_themes
 from burnish.core import as_text
 from burnish.core.prompt import prompts_to_dict
 from burnish.core.text import excerpt
@@ -27,6 +28,7 @@ from burnish.runs.experiment import Experiment
 from burnish.runs.plan import Plan, working_budget
 from burnish.runs.result import VERDICTS, Result, describe_spend
 from burnish.runs.run import Observer, Progress
+from burnish.store.events import Theme
 from burnish.store.runs import RunRecord
 
 _SECONDS_BETWEEN_LINES = 15
@@ -98,6 +100,11 @@ class Bar(Observer):
         self._task = bar.add_task("starting", total=1.0, figures="")
         self._shown = time.monotonic()
         self._stage = ""
+        self.shows_themes = True
+
+    def themes_chosen(self, themes: Sequence[Theme]) -> None:
+        if self.shows_themes:
+            show_themes(themes, err)
 
     def noted(self, text: str) -> None:
         warn(text)

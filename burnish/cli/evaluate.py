@@ -144,7 +144,8 @@ def _measured(program: ProgramOptions, stored: StoredOptions) -> tuple[Any, dict
     if stored.run:
         with Store(read_only=True) as store:
             record = Runs(store).get(stored.run)
-        return _in_app(result_of(record).bundle, program, f"The run '{stored.run}'"), record.spec
+        bundle = _in_app(result_of(record).bundle, program, f"The run '{stored.run}'")
+        return bundle, record.as_scored
     if stored.prompts:
         return _in_app(Bundle.load(stored.prompts), program, str(stored.prompts)), {}
     return Predicted(stored.predicted) if stored.predicted else None, {}

@@ -35,6 +35,7 @@ _COMMANDS = {
         "init": "experiments:init",
         "create": "experiments:create",
         "review": "experiments:review",
+        "themes": "themes:themes",
         "start": "experiments:start",
         "duplicate": "experiments:duplicate",
         "continue": "experiments:continue_",

@@ -1,6 +1,7 @@
 """`burnish optimize`, `resume` and `demo`: running an experiment in a terminal."""
 
 import shlex
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from burnish.cli.options import (
     grouped,
     with_flags,
 )
+from burnish.cli.themes import review_themes
 from burnish.core.paths import user_path
 from burnish.demo import PROMPT, TICKETS
 from burnish.store import Store
@@ -177,13 +179,18 @@ def run_to_end(
     store: Store, record: RunRecord, experiment: "Experiment", *, as_json: bool, fresh: bool = False
 ) -> None:
     from burnish.api.lifecycle import start
+    from burnish.api.themes import can_edit
     from burnish.cli.display import progress_bar, show_result
     from burnish.core.loops import run_sync
 
     if fresh:
         err.print(labelled("Run", record.name))
     try:
+        asked = not as_json and sys.stdin.isatty() and err.is_terminal and can_edit(store, record)
+        if asked:
+            review_themes(store, record, experiment)
         with stdout_to_stderr(), progress_bar() as bar:
+            bar.shows_themes = not asked
             result = run_sync(start(store, record, experiment, [bar], fresh=fresh))
     except KeyboardInterrupt:
         command = f"burnish resume {shlex.quote(record.name)}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from burnish.core.prompt import Case
+from burnish.core.text import as_text
 
 COLUMN = "__logged"
 """Where a case keeps its `Logged`, as a plain object."""
@@ -29,3 +30,9 @@ def logged(case: Case) -> Logged | None:
     """None for a case that is not from a log."""
     record = case.extra.get(COLUMN)
     return Logged(**record) if record else None
+
+
+def texts_of(case: Case) -> str:
+    """All that a row says."""
+    row = logged(case) or Logged("")
+    return "\n".join([case.text, row.reply, row.comment, as_text(case.expected)])

@@ -157,3 +157,10 @@ def where(unit: str, places: Sequence[int]) -> str:
     """`line 4`, or `lines 4, 9 and 12`."""
     numbers = list(dict.fromkeys(places))
     return f"{unit}{'s' * (len(numbers) > 1)} {series(map(str, numbers))}"
+
+
+def tagged(material: Sequence[tuple[str, Any]], *around: str) -> str:
+    """Each text between its tags. None can open or close one of those, or one that is `around`."""
+    names = "|".join({*around, *(tag for tag, _ in material)})
+    tags = re.compile(rf"<(?=/?(?:{names})[\s>])", re.IGNORECASE)
+    return "\n\n".join(f"<{t}>\n{tags.sub('&lt;', as_text(v))}\n</{t}>" for t, v in material)

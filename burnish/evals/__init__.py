@@ -8,6 +8,7 @@ from burnish.errors import InputError
 from burnish.evals.agents import ToolSelection, Turns
 from burnish.evals.assertions import Assertions
 from burnish.evals.base import Evaluator
+from burnish.evals.feedback import Feedback
 from burnish.evals.function import Function
 from burnish.evals.judges import ComparisonJudge, Judge, ReferenceJudge
 from burnish.evals.label import Label
@@ -20,6 +21,7 @@ __all__ = [
     "ComparisonJudge",
     "Contains",
     "Exact",
+    "Feedback",
     "Function",
     "Judge",
     "Label",
@@ -41,6 +43,7 @@ _CLASSES: list[type[Evaluator]] = [
     Judge,
     ReferenceJudge,
     ComparisonJudge,
+    Feedback,
     Structured,
     ToolSelection,
     Turns,

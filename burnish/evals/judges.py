@@ -10,6 +10,7 @@ from typing import Any, Self
 from burnish.core import Ask, Case, Message, Rollout, Score, as_text
 from burnish.core.content import readable
 from burnish.core.prompt import fill
+from burnish.core.text import tagged
 from burnish.errors import InputError
 from burnish.evals.base import (
     Evaluator,
@@ -44,7 +45,7 @@ _FORMS = [
 _SCORE_KEYS = ("(overall|final|total)(score|rating|grade)", "score", "rating|grade|overall")
 _PASS_KEY = "pass(ed|es)?"
 _YES_OR_NO = re.compile(r"\W*(yes|no)\**(?:[.,!:\n]|\Z)", re.IGNORECASE)
-_TAGS = re.compile(r"<(?=/?(?:input|expected|trajectory|answer)>)", re.IGNORECASE)
+_TAGS = ("input", "expected", "trajectory", "answer")
 
 _ROLES = ("system", "user", "assistant")
 
@@ -223,9 +224,8 @@ def question(
     template: str, material: Sequence[tuple[str, Any]], scale: Scale, **values: str
 ) -> list[Message]:
     """One of burnish's judging prompts. The material is tagged, and cannot close its own tag."""
-    blocks = [f"<{tag}>\n{_TAGS.sub('&lt;', as_text(value))}\n</{tag}>" for tag, value in material]
     ending = own_prompt("judge_ending", low=scale[0], high=scale[1])
-    text = own_prompt(template, material="\n\n".join(blocks), ending=ending, **values)
+    text = own_prompt(template, material=tagged(material, *_TAGS), ending=ending, **values)
     return [{"role": "user", "content": text}]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from burnish.core import Ask, Case, Grade, Message, Reply, Rollout, Score, as_text
 from burnish.errors import BurnishError, InputError
 from burnish.evals.base import Evaluator, references
+from burnish.evals.feedback import Feedback
 from burnish.evals.function import Function
 from burnish.evals.label import Label
 from burnish.evals.multilabel import MultiLabel
@@ -31,6 +32,9 @@ class Scorecard:
             raise InputError("Nothing would be scored; give an evaluator with a weight above zero.")
         self.users_own = {each.name for each in self.evaluators if _is_users_own(each)}
         self._label = next((each for each in self.evaluators if isinstance(each, Label)), None)
+        self.feedback = next((e for e in self.evaluators if isinstance(e, Feedback)), None)
+        if sum(isinstance(each, Feedback) for each in self.evaluators) > 1:
+            raise InputError("A run has one rubric; give the evaluator `feedback` only once.")
 
     @property
     def calls_per_case(self) -> float:

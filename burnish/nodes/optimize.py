@@ -16,7 +16,7 @@ from typing import Any, Literal
 from langgraph.runtime import Runtime
 from typing_extensions import TypedDict
 
-from burnish.core import Candidate, Grade, Outcome, Prompt, Rollout, as_text, to_json
+from burnish.core import Candidate, Case, Grade, Outcome, Prompt, Rollout, as_text, to_json
 from burnish.core.prompt import prompts_from_dict, prompts_to_dict
 from burnish.errors import InputError, RunError
 from burnish.evals.scorecard import Scorecard
@@ -27,11 +27,13 @@ from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Refused, Unscored
 from burnish.rollouts.meter import NO_ROOM, Charge
 from burnish.runs.advice import advise
+from burnish.runs.judge_audit import audit_the_judge, feedback_figures
 from burnish.runs.match import score_match, try_the_strong_model
 from burnish.runs.plan import affordable_match, affordable_test, fewest_calls, too_small
 from burnish.runs.result import TestScores
 from burnish.runs.roles import lent_to
 from burnish.runs.run import SPARE_CALLS, Run
+from burnish.runs.themes import settle_themes
 from burnish.runs.trial import try_out
 from burnish.store.events import (
     BaselineScored,
@@ -78,15 +80,21 @@ async def prepare(state: OptimizeState, runtime: Runtime[RunContext]) -> Optimiz
     """Find or draft the starting prompts, and set the test's share of the budget aside."""
     run = runtime.context.run
     run.report("prepare")
-    found = await _discover(run)
+    found = await discover(run)
     if run.history.latest(RoomToThink):
         run.runner.endpoints.roles |= run.experiment.roles.with_room_to_think()
+    chosen = await settle_themes(run)
     if not run.history.candidates:
         prompts = run.experiment.start or {name: await _drafted(run, found[name]) for name in found}
         await run.history.add(Candidate(prompts), calls=run.search.spent, status="accepted")
+    if chosen and (judge := run.experiment.scorecard.feedback):  # A draft must not be told it.
+        judge.rubric = tuple(theme["text"] for theme in chosen.themes)
+        for observer in run.observers:
+            observer.themes_chosen(chosen.themes)
     await try_the_strong_model(run)
     if not run.history.latest(HeldOut):
         await try_out(run)
+        await audit_the_judge(run)
         await _size_the_test(run)
     run.set_test_share_aside()
     # A thread keeps its state, so a second run there must not show the first one's figures.
@@ -196,6 +204,7 @@ async def finish(state: OptimizeState, runtime: Runtime[RunContext]) -> Optimize
     verdict, scores = await asyncio.to_thread(_verdict, run)
     first, winner = _pair(run)
     references, match = run.history.latest(ReferencesScored), run.history.latest(Matched)
+    metrics = {"baseline": _metrics(run, first), "best": _metrics(run, winner)}
     stored = {
         "name": run.record.name,
         "verdict": verdict,
@@ -208,8 +217,9 @@ async def finish(state: OptimizeState, runtime: Runtime[RunContext]) -> Optimize
         **({"match": match.figures} if match else {}),
         "winner": winner.id,
         "stopped": run.why_stopped,
-        "metrics": {"baseline": _metrics(run, first), "best": _metrics(run, winner)},
+        "metrics": metrics,
     }
+    stored |= feedback_figures(run, metrics)
     stored = json.loads(to_json(stored))
     await run.store.do(Runs(run.store).finish, run.record, stored)
     target = run.runner.endpoints.roles.get("target")
@@ -221,7 +231,8 @@ async def finish(state: OptimizeState, runtime: Runtime[RunContext]) -> Optimize
 # Before the search.
 
 
-async def _discover(run: Run) -> Mapping[str, Prompt]:
+async def discover(run: Run) -> Mapping[str, Prompt]:
+    """The program's prompts. An app also lends its model to the roles that have none."""
     program, runner = run.experiment.program, run.runner
     told = set(program.warnings)
     if stored := run.history.latest(Discovered):
@@ -256,7 +267,7 @@ async def _drafted(run: Run, prompt: Prompt) -> Prompt:
         examples = "\n\n".join(
             f"Input: {case.text[:_EXAMPLE_CHARACTERS]}\n"
             f"Output: {as_text(case.expected)[:_EXAMPLE_CHARACTERS]}"
-            for case in run.splits["train"][:_DRAFT_EXAMPLES]
+            for case in sorted(run.splits["train"], key=_unanswered)[:_DRAFT_EXAMPLES]
         )
         request = own_prompt("draft", examples=examples)
         with suppress(Refused):
@@ -267,6 +278,10 @@ async def _drafted(run: Run, prompt: Prompt) -> Prompt:
     await run.history.log(Drafted(text))
     run.note(f"Drafted a first prompt from the data:\n{text}")
     return replace(prompt, text=text)
+
+
+def _unanswered(case: Case) -> bool:
+    return case.expected is None
 
 
 async def _size_the_test(run: Run) -> None:

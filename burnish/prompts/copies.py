@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from burnish.prompts.passages import Passage, split
+from burnish.prompts.passages import split, without
 
 # Texts are compared by their letters and digits alone, and every length here counts those.
 _LONG = 62  # About 80 characters of English. A shorter case may be a phrase that a rule needs.
@@ -73,7 +73,7 @@ class CopyCheck:
             }
             if not gone:
                 return before
-            after = _joined(passages, gone, old)
+            after = without(passages, gone, old)
         return after
 
     def _copies(self, before: str, after: str) -> Iterator[_Copy]:
@@ -221,24 +221,3 @@ def _stretches(taken: Mask) -> list[int]:
         return []
     dense = np.convolve(taken, np.ones(_STRETCH), "valid") >= _NEARLY_A_STRETCH * _STRETCH
     return [*map(int, np.flatnonzero(taken & _spread(dense, _STRETCH)))]
-
-
-def _joined(passages: Sequence[Passage], gone: set[int], old: set[str]) -> str:
-    """The other passages. One that follows a lost passage starts its line or paragraph instead."""
-    kept: list[Passage] = []
-    gap = None
-    for number, passage in enumerate([*passages, Passage("\n\n", "")]):
-        if number in gone:
-            gap = _wider(gap or "", passage.gap)
-            continue
-        if gap is not None:
-            ends_section = passage.gap.count("\n") > 1 or passage.introduces
-            if kept and kept[-1].introduces and kept[-1].key not in old and ends_section:
-                gap = kept.pop().gap
-            passage, gap = Passage(_wider(passage.gap, gap), passage.text), None
-        kept.append(passage)
-    return "".join(passage.gap + passage.text for passage in kept).strip()
-
-
-def _wider(*gaps: str) -> str:
-    return max(gaps, key=lambda gap: gap.count("\n"))

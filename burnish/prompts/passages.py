@@ -1,7 +1,7 @@
 """A prompt as a list of passages, so that part of a rewrite can be kept without the rest."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,3 +82,24 @@ def split(text: str) -> list[Passage]:
 def _movable(text: str) -> list[Passage]:
     """The first passage gets a line break too, in case another is put before it."""
     return split("\n" + text.strip())
+
+
+def without(passages: Sequence[Passage], gone: set[int], old: set[str]) -> str:
+    """The other passages. One that follows a lost passage starts its line or paragraph instead."""
+    kept: list[Passage] = []
+    gap = None
+    for number, passage in enumerate([*passages, Passage("\n\n", "")]):
+        if number in gone:
+            gap = _wider(gap or "", passage.gap)
+            continue
+        if gap is not None:
+            ends_section = passage.gap.count("\n") > 1 or passage.introduces
+            if kept and kept[-1].introduces and kept[-1].key not in old and ends_section:
+                gap = kept.pop().gap
+            passage, gap = Passage(_wider(passage.gap, gap), passage.text), None
+        kept.append(passage)
+    return "".join(passage.gap + passage.text for passage in kept).strip()
+
+
+def _wider(*gaps: str) -> str:
+    return max(gaps, key=lambda gap: gap.count("\n"))

@@ -172,12 +172,12 @@ class Runner:
         """An ungraded rollout. Raises Unscored after a provider's fault."""
         return (await self._each(partial(self._rollout, work), [case]))[0]
 
-    async def grade(self, rollouts: Sequence[Rollout]) -> list[Grade]:
-        """The grades of rollouts that were made earlier."""
+    async def grade(self, rollouts: Sequence[Rollout], by: Scorecard | None = None) -> list[Grade]:
+        """The grades of rollouts that were made earlier, by the run's evaluators or by others."""
 
         async def job(rollout: Rollout) -> Grade:
             try:
-                return await self._grade(rollout)
+                return await self._grade(rollout, by)
             except (Unscored, Refused) as error:
                 return Grade(None, str(error))
 
@@ -271,8 +271,8 @@ class Runner:
         self.on_outcome()
         return Outcome(rollout, grade), steps
 
-    async def _grade(self, rollout: Rollout) -> Grade:
-        gate, scorecard = _CountingGate(self.meter), self.scorecard
+    async def _grade(self, rollout: Rollout, by: Scorecard | None = None) -> Grade:
+        gate, scorecard = _CountingGate(self.meter), by or self.scorecard
         judge = RolloutContext(rollout.case, gate, self.endpoints, "judge")
         PAY.set(partial(pay_for_embeddings, judge))  # Each rollout's task has its own context.
         watched = partial(self._watch, judge) if self._watch else None

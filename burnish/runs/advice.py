@@ -10,6 +10,7 @@ from burnish.core.text import count, fold, series
 from burnish.evals.gains import labels_needed
 from burnish.rollouts.faults import Fault
 from burnish.runs.findings import findings
+from burnish.runs.judge_audit import rests_on_a_judge
 from burnish.runs.plan import seen_before
 from burnish.runs.result import TestScores
 from burnish.runs.run import Run
@@ -25,6 +26,7 @@ _REMEDIES = {
 
 def advise(run: Run, winner: Candidate, verdict: str, test: TestScores | None) -> list[str]:
     notes = [
+        *rests_on_a_judge(run),
         *_caveats(run),
         *_unscored_tests(run, winner),
         *_faults(run),

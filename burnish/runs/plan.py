@@ -8,6 +8,7 @@ from typing import Any
 
 from burnish.core import Budget, Case, Spend, as_text
 from burnish.core.content import marked_length
+from burnish.core.logged import logged
 from burnish.core.power import describe_power, is_weak, smallest_gain
 from burnish.data import audit
 from burnish.data.groups import grouping_notes, related_rows_warnings
@@ -23,6 +24,7 @@ from burnish.strategies.sizes import guessed_tokens
 
 CALLS_WITHOUT_A_BUDGET = 600
 FEWEST_TEST_CASES = 10
+AUDIT_ROWS = (20, 60)  # The fewest and the most logged replies that a judge is audited on.
 _FEWEST_VALIDATION_CASES = 8
 _TURN_TOKENS = 10
 _GROWTH_TOKENS = 150  # About what rules or demos add to a call, over a whole run.
@@ -81,7 +83,8 @@ def calls_to_test(experiment: Experiment, cases: int, per_rollout: float) -> flo
 
 def fewest_calls(experiment: Experiment, test_cases: int, per_rollout: float) -> float:
     tested = calls_to_test(experiment, min(test_cases, FEWEST_TEST_CASES), per_rollout)
-    return experiment.strategy.minimum_rollouts() * per_rollout + tested
+    audit = 1 + AUDIT_ROWS[0] if experiment.scorecard.feedback else 0
+    return experiment.strategy.minimum_rollouts() * per_rollout + tested + audit
 
 
 def affordable_match(experiment: Experiment, cases: int, cost: float | None) -> int:
@@ -222,7 +225,8 @@ def _per_call(experiment: Experiment) -> tuple[dict[str, float | None], float | 
     draft = experiment.scorecard.describe_answer()
     prompts = [len(prompt.text or draft) for prompt in experiment.program.prompts.values()] or [0]
     given = fmean(marked_length(case.text) for case in sample) / CHARACTERS_PER_TOKEN
-    received = fmean(len(as_text(case.expected)) for case in sample) / CHARACTERS_PER_TOKEN + 1
+    answers = (row.reply if (row := logged(case)) else as_text(case.expected) for case in sample)
+    received = fmean(map(len, answers)) / CHARACTERS_PER_TOKEN + 1
     most = 0 if "demos" in experiment.strategy.ignores else experiment.settings.demos or 0
     demos = most * (given + received + _TURN_TOKENS)
     sent = fmean(prompts) / CHARACTERS_PER_TOKEN + given + max(_GROWTH_TOKENS, demos)

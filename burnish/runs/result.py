@@ -120,7 +120,8 @@ class _Prompts(dict[str, Prompt]):
 class Result:
     """A finished run. Its `prompts` are the winner's, whatever the verdict.
 
-    `match` is the comparison with a strong model, where one was asked for.
+    `match` is the comparison with a strong model, where one was asked for. `feedback` has the
+    themes and the audit of a run on a log.
     """
 
     def __init__(
@@ -139,6 +140,7 @@ class Result:
         self.notes: list[str] = [*map(redact, stored["notes"])]
         self.references: list[dict[str, Any]] = stored["references"]
         self.match: dict[str, Any] | None = stored.get("match")
+        self.feedback: dict[str, Any] | None = stored.get("feedback")
         test = stored["test"]
         self.test: TestScores | None = test and TestScores(
             **test | {"gain_interval": tuple(test["gain_interval"])}
@@ -178,7 +180,7 @@ class Result:
             "models": dict(self.bundle.models),
             "references": self.references,
             "notes": self.notes,
-        } | ({"match": self.match} if self.match else {})
+        } | {name: self._stored[name] for name in ("match", "feedback") if self._stored.get(name)}
 
     def figures(self) -> list[str]:
         lines = []
@@ -192,6 +194,11 @@ class Result:
             f"  {each['name']}: {each['score']:.3f} on {each['cases']} cases, "
             f"{each['calls']:.3g} call{'s' * (each['calls'] != 1)} per answer"
             for each in self.references
+        ]
+        lines += [
+            f"  {each['baseline']:4.0%} -> {each['best']:4.0%}  {each['text']}"
+            for each in (self.feedback or {}).get("themes", ())
+            if None not in (each["baseline"], each["best"])
         ]
         if usage := RunningCost.of(self._stored):
             lines.append(str(usage))

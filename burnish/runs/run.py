@@ -9,6 +9,7 @@ from statistics import fmean
 
 from burnish.core import Budget, Candidate, Case, Outcome, Spend
 from burnish.core.settings import Settings
+from burnish.data.groups import group_in
 from burnish.errors import BurnishError, RunError
 from burnish.evals.scorecard import Scorecard
 from burnish.rollouts.endpoints import Endpoint, Endpoints
@@ -31,6 +32,7 @@ from burnish.store.events import (
     HeldOut,
     ParameterRefused,
     RoundEnded,
+    Theme,
 )
 from burnish.store.history import History
 from burnish.store.runs import Calls, RunRecord, Runs
@@ -63,6 +65,9 @@ class Observer:
 
     def estimated(self, text: str) -> None:
         """What the first calls used, and what that makes of the estimate."""
+
+    def themes_chosen(self, themes: Sequence[Theme]) -> None:
+        """What a log's users want, before the search for it begins."""
 
     async def ended(self, run: "Run", result: Result | None) -> None:
         """`result` is None if the run was stopped."""
@@ -98,7 +103,13 @@ class Run:
             self.history,
             self.runner,
             rewrite_prompt=experiment.rewrite_prompt,
+            user_of=self.user_of,
         )
+
+    def user_of(self, case: Case) -> str:
+        """Whose row it is. One that has no group stands alone."""
+        column = self.experiment.data.get("group")
+        return (column and group_in(case, column)) or case.id
 
     @cached_property
     def ids(self) -> dict[str, frozenset[str]]:

@@ -70,6 +70,36 @@ class ParameterRefused(Event):
     remedy: str
 
 
+class Theme(TypedDict):
+    """Something that a log's users want. Its counts are None where they are not known."""
+
+    text: str
+    users: int | None
+    rows: int | None
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class ThemesChosen(Event):
+    """The judge's rubric, from so many train `rows`, and the personal details found in them."""
+
+    kind = "themes"
+    themes: Sequence[Theme]
+    rows: int = 0
+    personal: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class JudgeAudited(Event):
+    """The judge against so many recorded ratings. Where those are too few, it has no figure."""
+
+    kind = "judge_audited"
+    liked: int
+    disliked: int
+    agreement: float | None = None
+    passed: bool = True
+
+
 @dataclass(frozen=True)
 class HeldOut(Event):
     """How many of the test cases the budget affords."""

@@ -41,6 +41,14 @@ class RunRecord:
     spec: dict[str, Any]
     result: dict[str, Any] | None
 
+    @property
+    def as_scored(self) -> dict[str, Any]:
+        """The spec, with any themes that the run gathered given to its evaluator."""
+        gathered = (self.result or {}).get("feedback", {}).get("themes", ())
+        themes = {"themes": [each["text"] for each in gathered]} if gathered else {}
+        given = self.spec["evaluators"]
+        return self.spec | {"evaluators": [e | themes if "themes" in e else e for e in given]}
+
 
 @dataclass(frozen=True)
 class Runs:

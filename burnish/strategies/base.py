@@ -4,22 +4,25 @@ import asyncio
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from burnish.core import Candidate, Case, Message, Outcome, Prompt, Reply, digest
+from burnish.core.logged import logged, texts_of
 from burnish.core.settings import Settings
 from burnish.evals.scorecard import Scorecard
 from burnish.models.chat import Tariff
 from burnish.prompts.copies import CopyCheck
 from burnish.prompts.guard import Rejected, guard, guard_text, length_cap
+from burnish.prompts.private import PrivateDetails
 from burnish.rollouts.faults import Unscored
 from burnish.rollouts.program import Program
 from burnish.rollouts.runner import Runner, Stragglers
-from burnish.store.events import E, Event, RewriteRejected, RoundEnded
+from burnish.store.events import E, Event, RewriteRejected, RoundEnded, ThemesChosen
 from burnish.store.history import History, Status
 from burnish.strategies import tuning
 from burnish.strategies.sizes import demo_tokens, guessed_tokens, prompt_tokens, scale
@@ -38,6 +41,7 @@ class Search:
     runner: Runner
     stragglers: Stragglers = field(default_factory=Stragglers)
     rewrite_prompt: str = ""  # Asked of the rewriter in place of burnish's own text.
+    user_of: Callable[[Case], str] = attrgetter("id")
 
     @property
     def round(self) -> int:
@@ -186,7 +190,7 @@ class Search:
         try:
             rewritten = guard(reply, parent, self.max_length(parent))
             copies = await asyncio.shield(self._copies)
-            return self.fitted(self._uncopied(rewritten, parent, copies))
+            return self.fitted(self._impersonal(self._uncopied(rewritten, parent, copies), parent))
         except Rejected as rejected:
             event = RewriteRejected(rejected.kind, str(rejected), reply.starved, self.round, asked)
             if not (asked and event in self.events(RewriteRejected)):
@@ -202,6 +206,23 @@ class Search:
             return guard_text(text, parent, self.max_length(parent))
         except Rejected:
             raise Rejected("copied a training case") from None
+
+    def _impersonal(self, rewritten: Prompt, parent: Prompt) -> Prompt:
+        """Less the passages that hold what belongs to one user of a log."""
+        text = self.private.removed(parent.text, rewritten.text) if self.private else rewritten.text
+        try:
+            same = text == rewritten.text
+            return rewritten if same else guard_text(text, parent, self.max_length(parent))
+        except Rejected:
+            raise Rejected("copied a user's own details") from None
+
+    @cached_property
+    def private(self) -> PrivateDetails | None:
+        """None unless the cases are from a log."""
+        if not any(map(logged, self.train)):
+            return None
+        named = [detail for each in self.events(ThemesChosen)[-1:] for detail in each.personal]
+        return PrivateDetails(((self.user_of(c), texts_of(c)) for c in self.train), named)
 
     @cached_property
     def _copies(self) -> asyncio.Future[CopyCheck]:

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from burnish.core import Candidate, Case, Demo, Prompt, Rollout, as_text, digest
 from burnish.core.content import marks_in
 from burnish.core.enforced import as_reply
-from burnish.core.text import count, words
+from burnish.core.logged import logged
+from burnish.core.prompt import inputs_text
+from burnish.core.text import count, fold, words
 from burnish.store.events import DemosOverflowed
 from burnish.strategies import tuning
 from burnish.strategies.base import Search
@@ -167,12 +169,26 @@ class DemoPool:
         return (sent + received) * math.fsum(each.cost or 0 for each in replies) / max(1, tokens)
 
     def usable(self, examples: Sequence[WorkedExample]) -> list[WorkedExample]:
-        """The first for each case, of those that are short enough."""
+        """The first for each case, of those that are short enough and may be shown."""
         room, first = self.room(1), dict[str, WorkedExample]()
         for example in examples:
-            if room.holds([example]):
+            if room.holds([example]) and self._may_show(example):
                 first.setdefault(example.case.id, example)
         return list(first.values())
+
+    def _may_show(self, example: WorkedExample) -> bool:
+        """From a log: an approved or corrected row, with nothing that belongs to one user."""
+        if not (private := self.search.private):
+            return True
+        demos = example.demos.values()
+        texts = (text for demo in demos for text in (inputs_text(demo.inputs), demo.output))
+        rejected = any((example.case.text, fold(d.output)) in self._rejected for d in demos)
+        return not (example.case.expected is None or rejected or any(map(private.found, texts)))
+
+    @cached_property
+    def _rejected(self) -> set[tuple[str, str]]:
+        rows = ((case, row) for case in self.search.train if (row := logged(case)))
+        return {(c.text, fold(row.reply)) for c, row in rows if row.liked is False or row.corrected}
 
     def prompts_with(self, examples: Sequence[WorkedExample]) -> dict[str, Prompt]:
         def demos(name: str) -> tuple[Demo, ...]:
