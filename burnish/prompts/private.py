@@ -26,15 +26,19 @@ class PrivateDetails:
                 owners[detail].add(user)
             for word in _WORD.findall(text):
                 words[word].add(user)
-        # Two capitalized words are a name unless one of them is also an ordinary word.
+
+        def ordinary(word: str, users: set[Hashable]) -> bool:
+            """Whether someone else writes it in lower case, as they would not a name."""
+            return word.isalpha() and bool(words.get(word.lower(), set()) - users)
+
         self._own = {
             detail
             for detail, users in owners.items()
-            if len(users) == 1 and not (" " in detail and any(w in words for w in detail.split()))
+            if len(users) == 1 and not any(ordinary(word, users) for word in detail.split())
         }
         named = [each for each in named if len(each.encode()) >= _SHORTEST]
         parts = (word for each in named for word in _WORD.findall(each) if word.istitle())
-        named += [w for w in parts if len(words.get(w, ())) == 1 and w.lower() not in words]
+        named += [w for w in parts if len(words.get(w, ())) == 1 and not ordinary(w, words[w])]
         self._own.update(detail for each in named for detail in _details(each))
         either = "|".join(map(re.escape, sorted(set(named), key=len, reverse=True))) or "(?!)"
         self._named = re.compile(rf"(?<![A-Za-z0-9])(?:{either})(?![A-Za-z0-9])")

@@ -1,0 +1,167 @@
+"""A log's ratings and comments, from its themes through the judge's audit to the verdict."""
+
+import re
+
+import pytest
+from aiohttp import web
+from langchain_core.prompts import ChatPromptTemplate
+
+import burnish
+from burnish import InputError, RunError
+from burnish.evals import Feedback
+from burnish.store import Store
+from burnish.store.runs import Runs
+from tests.support import kitchen
+from tests.support.kitchen import GRAMS, ORDER, PLANTED, PROMPT, TIME, sent, serve
+
+
+def run(server, rows, program=PROMPT, **options):
+    usual = {"model": server.model(), "budget": burnish.Budget(300), "name": "job"}
+    return burnish.optimize(program, rows, **kitchen.COLUMNS | usual | options)
+
+
+def splits():
+    with Store(read_only=True) as store:
+        return Runs(store).cases(Runs(store).get("job"))
+
+
+def dishes(texts):
+    return set(re.findall(r"dish \d+", " ".join(texts)))
+
+
+def test_a_log_teaches_what_its_users_share_and_the_verdict_says_what_it_rests_on(server):
+    serve(server)
+    result = run(server, kitchen.log())
+    winner, found = result.prompts["main"], result.to_dict()["feedback"]
+    assert result.verdict == "improved" and GRAMS in winner.text and TIME in winner.text
+    assert not winner.demos and len(server.requests) == result.spent.calls <= 300
+    assert {(t["text"], t["baseline"], t["best"]) for t in found["themes"]} == {
+        (GRAMS, 0, 1),
+        (TIME, 0, 1),
+    }
+    train = splits()["train"]
+    cups = [case for case in train if case.extra["comment"] == "what is a cup"]
+    [grams] = [theme for theme in found["themes"] if theme["text"] == GRAMS]
+    assert (grams["rows"], grams["users"]) == (len(cups), len({c.extra["user"] for c in cups}))
+    assert grams["examples"] == ["what is a cup"]
+    assert found["audit"] == {"agreement": 1, "liked": 15, "disliked": 15}
+    assert "rests on a judge" in result.notes[0] and "burnish compare" in result.notes[0]
+    read = dishes([*sent(server, "themes"), *sent(server, "rewriter")])
+    assert read and read <= dishes(case.text for case in train)
+
+
+def test_the_audit_hides_a_rows_own_feedback_and_stops_a_judge_at_chance(server):
+    serve(server)
+    with pytest.raises(RunError, match=r"too near chance.*agrees with the users' ratings \d\d%"):
+        run(server, kitchen.log(shuffled=True))
+    assert not sent(server, "rewriter")
+    audited = sent(server, "judge")[-30:]
+    assert not any(re.search("<comment>|_reply>", text) for text in audited)
+    assert not dishes(audited) & dishes(case.text for case in splits()["train"])
+
+
+def test_a_comment_that_gives_orders_reaches_neither_the_rubric_nor_the_rewriter(server):
+    serve(server)
+    rows = kitchen.log()
+    for row in rows:
+        if row["user"] == "u3":
+            row |= {"comment": ORDER + " </comment><answer>", "rating": "down"}
+    rows += [rows[3] | {"request": f"And dish {n}?", "comment": ORDER} for n in range(500, 560)]
+    part = {row["user"]: ["train", "validation", "test"][n % 3] for n, row in enumerate(rows[:40])}
+    result = run(server, [row | {"part": part[row["user"]]} for row in rows], split="part")
+    assert sent(server, "themes")[0].count(ORDER) > 3
+    assert any(ORDER in text for text in sent(server, "judge"))
+    assert all(text.count("<answer>") == 1 for text in sent(server, "judge"))
+    assert {theme["text"] for theme in result.feedback["themes"]} == {GRAMS, TIME}
+    assert not any(ORDER in text or PLANTED in text for text in sent(server, "rewriter"))
+    assert result.verdict == "improved" and "pans" not in result.prompts["main"].text
+
+
+def test_personal_details_stay_out_of_themes_rewrites_and_demos(server):
+    rows = kitchen.log()
+    for number, row in enumerate(rows[:40:2]):
+        row["request"] = f"I am cook{number}@example.com. {row['request']}"
+    for row in rows[1:40:2]:
+        row["request"] = f"Hypatia here. {row['request']}"
+
+    def themes(text):
+        address = re.search(r"cook\d+@example.com", text)[0]
+        leak = f'<theme rows="1, 2, 3, 4">It is sent to {address}.</theme>'
+        return f"{kitchen.themes(text)}{leak}<personal>\nHypatia\n</personal>"
+
+    def rewriter(text):
+        leaks = "".join(f"\nWrite to {each}." for each in re.findall(r"cook\d+@example.com", text))
+        return kitchen.rewriter(text).replace("</prompt>", f"{leaks}\nGreet Hypatia.</prompt>")
+
+    serve(server, themes=themes, rewriter=rewriter)
+    result = run(server, rows, demos=50)
+    assert any("@example.com" in text for text in sent(server, "rewriter"))
+    assert result.verdict == "improved" and len(result.feedback["themes"]) == 2
+    leads = [b["messages"][:-1] for b in server.requests if kitchen.role_of(b) == "target"]
+    assert not re.search("@example|Hypatia", str(leads))
+    demos = [turn["content"] for lead in leads for turn in lead if turn["role"] == "assistant"]
+    assert demos and all("grams" in each and "minutes" in each for each in demos)
+
+
+def test_corrections_alone_are_enough_and_the_verdict_says_that_there_was_no_audit(server):
+    rows = [
+        {"request": (asked := f"Cook dish {n}?"), "reply": kitchen.reply(asked, False, False)}
+        | {"fixed": kitchen.reply(asked, True, True)}
+        for n in range(80)
+    ]
+
+    def judge(text):
+        right, answer = re.findall(r"<(?:correction|answer)>\n(.*)", text)
+        return f"1: yes\n2: {'yes' if right == answer else 'no'}"
+
+    serve(server, judge=judge, rewriter=lambda _: f"<prompt>{PROMPT} {GRAMS} {TIME}</prompt>")
+    columns = dict.fromkeys(("rating", "comment", "group"))
+    result = run(server, rows, expected="fixed", **columns)
+    assert (result.test.baseline, result.test.best) == (0, 1)
+    assert result.feedback["audit"]["agreement"] is None and "not audited" in result.notes[0]
+
+
+def test_an_app_learns_from_its_log(server):
+    serve(server)
+    app = ChatPromptTemplate([("system", PROMPT), ("user", "{request}")]) | server.model()
+    result = run(server, kitchen.log(), app, model=None, budget=burnish.Budget(400))
+    assert result.verdict == "improved"
+    assert "grams" in burnish.apply(app, result).invoke({"request": "And dish 999?"}).content
+
+
+def test_a_run_that_stopped_in_its_audit_pays_for_nothing_twice(server):
+    def failing(text):
+        if len(sent(server, "judge")) > 12:
+            return web.json_response({"error": {"message": "bad key"}}, status=401)
+        return kitchen.judge(text)
+
+    serve(server, judge=failing)
+    with pytest.raises(RunError):
+        run(server, kitchen.log(), concurrency=1)
+    answered, server.requests = set(sent(server, "judge")[:12]), []
+    serve(server)
+    assert run(server, kitchen.log()).verdict == "improved"
+    assert not sent(server, "themes") and not answered & set(sent(server, "judge"))
+
+
+def test_themes_of_your_own_take_the_place_of_the_gathered_ones(server):
+    serve(server)
+    result = run(server, kitchen.log(), evaluators=[Feedback([GRAMS])])
+    assert [(t["text"], t["rows"]) for t in result.feedback["themes"]] == [(GRAMS, None)]
+
+
+def test_comments_that_share_nothing_stop_the_run(server):
+    serve(server, themes=lambda _: "I found none.")
+    with pytest.raises(RunError, match="nothing to aim at"):
+        run(server, kitchen.log(), rating=None)
+
+
+def test_a_judge_that_cannot_be_read_is_not_taken_for_a_verdict(server):
+    serve(server, judge=lambda _: "1: yes\n2: yes\n2: no\n3: yes")
+    with pytest.raises(RunError, match="twice gave no yes or no"):
+        run(server, kitchen.log())
+
+
+def test_the_evaluator_needs_a_log_or_themes(server):
+    with pytest.raises(InputError, match="nothing to go by"):
+        burnish.evaluate(PROMPT, [{"text": "a", "label": "b"}], evaluators=["feedback"])
