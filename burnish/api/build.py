@@ -19,6 +19,7 @@ from burnish.core.text import series
 from burnish.data import infer_task
 from burnish.data.groups import cells_of
 from burnish.data.lists import list_warnings
+from burnish.data.logs import Log
 from burnish.errors import InputError
 from burnish.evals import default_evaluators, from_spec
 from burnish.evals.assertions import Assertions
@@ -99,7 +100,8 @@ def build(spec: RunSpec) -> Experiment:
 
 def _marking_columns(spec: RunSpec, cases: Sequence[Case]) -> dict[str, str]:
     """The columns of groups and of the user's own split. A stored run keeps its own."""
-    columns = {key: name for key in ("group", "split") if (name := getattr(spec.data, key))}
+    named = cases.columns if isinstance(cases, Log) else spec.data  # A log may find its own group.
+    columns = {key: name for key in ("group", "split") if (name := getattr(named, key))}
     for key, name in columns.items():
         if spec.stored and spec.stored.spec["data"].get(key) != name:
             raise InputError(

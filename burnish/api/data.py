@@ -9,9 +9,11 @@ from burnish.api.spec import DataSection
 from burnish.core import Case
 from burnish.core.paths import user_path
 from burnish.data import Cases, Reading, Table, cases_from, read_table
+from burnish.data.logs import Log, LogColumns, log_from
 from burnish.data.shapes import offers
 
 _NOT_FILES = ("dataset:", "langsmith:")
+_OF_A_LOG = ("predicted", "rating", "comment", "liked", "disliked")
 
 
 def is_file(source: Any) -> TypeGuard[str]:
@@ -53,6 +55,11 @@ def cases_in(
         expected = earlier["expected"]
     if expected == "none" and expected not in table.columns:
         expected = False
+    if log := _log_columns(table, data, earlier or {}):
+        group = False if data.group == "none" and "none" not in table.columns else data.group
+        log |= {"predicted": log.get("predicted", predicted), "split": data.split}
+        columns = LogColumns(**log, expected=expected, group=group)
+        return log_from(table, columns, inputs=inputs or (), prompt=prompt or "")
     return cases_from(
         table,
         inputs=inputs,
@@ -64,6 +71,15 @@ def cases_in(
     )
 
 
+def _log_columns(table: Table, data: DataSection, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that make the data a log: its own, or else those of the earlier run if they fit."""
+    if own := {key: value for key in _OF_A_LOG if (value := getattr(data, key))}:
+        return own
+    kept = {key: earlier[key] for key in _OF_A_LOG if key in earlier}
+    fits = all(offers(table, name) for name in kept.values() if isinstance(name, str))
+    return kept if fits else {}
+
+
 def origin_of(source: Any, cases: Sequence[Case]) -> dict[str, Any]:
     """Where the cases came from, as it is stored with their run."""
     origin: dict[str, Any] = {}
@@ -73,6 +89,8 @@ def origin_of(source: Any, cases: Sequence[Case]) -> dict[str, Any]:
         origin = {"source": source, "file_digest": None}
     if isinstance(cases, Cases):
         origin |= {"inputs": cases.input_columns, "expected": cases.expected_column}
+    if isinstance(cases, Log):
+        origin |= {key: value for key in _OF_A_LOG if (value := getattr(cases.columns, key))}
     return origin
 
 

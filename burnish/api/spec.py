@@ -110,6 +110,9 @@ _TABLE = {"type": "object", "required": ["kind"], "properties": {"kind": {"type"
 
 Word = Annotated[Text, BeforeValidator(_lower)]
 Texts = Annotated[list[str] | None, 'a list of texts, such as ["a", "b"]']
+Ratings = Annotated[
+    list[str | bool | int | float] | None, 'a list of ratings, such as [4, 5] or ["70..100"]'
+]
 Whole = Annotated[int | None, "a whole number"]
 Amount = Annotated[int | float | None, "a number above zero"]
 Margin = Annotated[float | None, Field(gt=0, lt=1), "a number above 0 and below 1, such as 0.05"]
@@ -149,6 +152,11 @@ class DataSection(Section):
     sheet: Text = about("The workbook's sheet to read.")
     group: Text = about("The column that marks related rows, which then count once.")
     split: Text = about("The column that puts each row in train, validation or test.")
+    predicted: Text = about("A log's column of the replies that were given.")
+    rating: Text = about("A log's column of ratings, such as thumbs or stars.")
+    comment: Text = about("A log's column of users' comments.")
+    liked: Ratings = about("The ratings that mean liked, where their scale is not clear.")
+    disliked: Ratings = about("The ratings that mean disliked.")
 
 
 class ModelsSection(CallSettings):
@@ -395,6 +403,9 @@ def _spread(values: Mapping[str, Any]) -> dict[str, Any]:
             or hasattr(values[key], "kind")
         ):
             values[key] = [values[key]]  # One may stand for a list of one.
+    for key in values.keys() & {"liked", "disliked"}:
+        if isinstance(values[key], str | int | float):
+            values[key] = [values[key]]
     return dict.fromkeys(displaced) | values
 
 

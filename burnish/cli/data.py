@@ -6,16 +6,28 @@ from typing import Annotated, Any
 import typer
 
 from burnish.cli.console import err, minute, out, plain, print_json, print_table, warn
-from burnish.cli.options import AsJson, Data, DataOptions, grouped, with_flags
+from burnish.cli.options import (
+    AsJson,
+    Data,
+    DataOptions,
+    LogOptions,
+    SplitOptions,
+    flag_values,
+    grouped,
+    with_flags,
+)
 from burnish.core.assertions import have_assertions
 from burnish.core.content import readable
+from burnish.core.logged import COLUMN as LOGGED
 from burnish.core.paths import user_path
 from burnish.core.text import count, excerpt, quote, quoted
 from burnish.data import Cases, Table, audit, infer_task
 from burnish.data.columns import unified_labels
 from burnish.data.datasets import PREFIX, Datasets
-from burnish.data.groups import related_rows_warnings
+from burnish.data.groups import group_in, grouping_notes, related_rows_warnings
 from burnish.data.lists import list_warnings
+from burnish.data.logs import Log
+from burnish.data.own_splits import marking_notes
 from burnish.data.splits import too_few
 from burnish.errors import InputError
 from burnish.store import Store
@@ -23,25 +35,34 @@ from burnish.store import Store
 _ROWS_SHOWN = 10
 _COLUMNS_SHOWN = 8
 _CHARACTERS_SHOWN = 120
+_ROLES = {"predicted": "Reply", "rating": "Rating", "comment": "Comment", "expected": "Correction"}
 
 
 @grouped
-def cases(data: Data, reading: DataOptions, as_json: AsJson = False) -> None:
+def cases(
+    data: Data,
+    reading: DataOptions,
+    log: LogOptions,
+    splitting: SplitOptions,
+    as_json: AsJson = False,
+) -> None:
     """Show how a file is read, and what may be wrong with it. Calls no model."""
     from burnish.api.data import cases_in, table_at
 
-    section = with_flags(None, reading, source=data).data
+    section = with_flags(None, reading, log, splitting, source=data).data
     table = table_at(section)
     try:
         found = cases_in(table, section)
     except InputError as doubt:
         unknown = set(reading.inputs or ()) - set(table.columns)
-        if unknown or reading.expected not in (None, "none", *table.columns):
+        if unknown or flag_values(log) or reading.expected not in (None, "none", *table.columns):
             raise
         rows, remarks = table.rows, [*table.notes, *filter(None, [table.guess]), str(doubt)]
     else:
         table = found.table or table
-        rows, remarks = _rows(table, found), _remarks(found)
+        if isinstance(found, Log):
+            table = _as_read(table, found)
+        rows, remarks = _rows(table, found), _remarks(found, section.group, section.split)
     if as_json:
         print_json(rows)
     else:
@@ -50,33 +71,53 @@ def cases(data: Data, reading: DataOptions, as_json: AsJson = False) -> None:
         (err if as_json else out).print(plain(remark))
 
 
+def _as_read(table: Table, log: Log) -> Table:
+    """The rows of a log that are kept, with their feedback as a run will see it."""
+    group, rows = log.columns.group, []
+    for case in log:
+        record = case.extra[LOGGED]
+        read = {key: record[key] for key in ("reply", "liked", "comment")}
+        read |= {"expected": case.expected} | ({"group": group_in(case, group)} if group else {})
+        own = {f"burnish_{key}" if key in case.inputs else key: read[key] for key in read}
+        rows.append({**case.inputs, **own})
+    skipped = {*log.skipped}
+    places = [place for index, place in enumerate(table.places) if index not in skipped]
+    return replace(table, columns=[*rows[0]], rows=rows, places=places)
+
+
 def _rows(table: Table, found: Cases) -> list[dict[str, Any]]:
     """Every row, with its label spelled as a run will see it."""
-    if (column := found.expected_column) is None:
+    if (column := found.expected_column) is None or isinstance(found, Log):
         return table.rows
     labels, _ = unified_labels(table, column)
     return [row | {column: label} for row, label in zip(table.rows, labels, strict=True)]
 
 
-def _remarks(found: Cases) -> list[str]:
+def _remarks(found: Cases, group: str | None, split: str | None) -> list[str]:
+    def checks(task: str | None) -> list[str]:
+        aside = [split] if split else []
+        related = grouping_notes(found, group) if group else related_rows_warnings(found, aside)
+        return [*audit(found, task), *related, *marking_notes(found, split, group), *too_few(found)]
+
+    if isinstance(found, Log):
+        group, split = found.columns.group or None, found.columns.split
+        roles = (f"{_ROLES[role]}: {quote(name)}." for role, name in found.columns.named().items())
+        chosen = " ".join([f"Input: {quoted(found.input_columns)}.", *roles])
+        return [chosen, *found.notes, *checks(None)]
     expected = quote(found.expected_column) if found.expected_column else "none"
     chosen = f"Input: {quoted(found.input_columns)}. Expected: {expected}."
     if have_assertions(found):
-        return [chosen, *found.notes, *_checks(found, None)]
+        return [chosen, *found.notes, *checks(None)]
     try:
         task = infer_task(found)
     except InputError as doubt:
-        return [chosen, str(doubt), *found.notes, *_checks(found, None)]
+        return [chosen, str(doubt), *found.notes, *checks(None)]
     return [
         f"{chosen} Task: {task}.",
         *found.notes,
         *list_warnings(found, task),
-        *_checks(found, task),
+        *checks(task),
     ]
-
-
-def _checks(found: Cases, task: str | None) -> list[str]:
-    return [*audit(found, task), *related_rows_warnings(found), *too_few(found)]
 
 
 def _show(table: Table, rows: list[dict[str, Any]]) -> None:

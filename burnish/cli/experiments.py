@@ -20,6 +20,7 @@ from burnish.cli.options import (
     DataOptions,
     DataOrFile,
     DryRun,
+    LogOptions,
     MaxCalls,
     Model,
     ModelOptions,
@@ -86,6 +87,7 @@ def create(
     budget: BudgetOptions,
     scoring: ScoringOptions,
     reading: DataOptions,
+    log: LogOptions,
     splitting: SplitOptions,
     search: SearchOptions,
     name: NewName = None,
@@ -95,7 +97,7 @@ def create(
     from burnish.api import lifecycle
     from burnish.cli.display import show_review
 
-    new = planned(data, reading, splitting, scoring, program, models, writing, budget, search)
+    new = planned(data, reading, log, splitting, scoring, program, models, writing, budget, search)
     with Store() as store:
         record = lifecycle.create(store, new.experiment, new.plan, name, new.stem)
     show_review(record, new.experiment, new.plan, as_json=as_json)

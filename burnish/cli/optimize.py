@@ -16,6 +16,7 @@ from burnish.cli.options import (
     DataOptions,
     DataOrFile,
     DryRun,
+    LogOptions,
     MaxCalls,
     Model,
     ModelOptions,
@@ -61,6 +62,7 @@ def optimize(
     budget: BudgetOptions,
     scoring: ScoringOptions,
     reading: DataOptions,
+    log: LogOptions,
     splitting: SplitOptions,
     search: SearchOptions,
     name: NewName = None,
@@ -68,7 +70,7 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Search for better prompts within a budget, and test the winner on held-out cases."""
-    new = planned(data, reading, splitting, scoring, program, models, writing, budget, search)
+    new = planned(data, reading, log, splitting, scoring, program, models, writing, budget, search)
     launch(new, name, dry_run=dry_run, as_json=as_json)
 
 

@@ -65,6 +65,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document an
 APP_HELP = "A graph of ./langgraph.json, or MODULE:ATTR."
 
 _reading = partial(option, "Reading the file")
+_log = partial(option, "Reading a log")
 _scoring = partial(option, "Cases and scoring")
 _program = partial(option, "Program")
 _models = partial(option, "Models")
@@ -129,6 +130,23 @@ class SplitOptions:
     ] = None
     split: Annotated[
         str | None, _scoring("--split", "COLUMN", "Your own split: train, validation or test.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    predicted: Annotated[
+        str | None, _log("--predicted", "COLUMN", "The replies that were given.")
+    ] = None
+    rating: Annotated[
+        str | None, _log("--rating", "COLUMN", "Their ratings, such as thumbs or stars.")
+    ] = None
+    comment: Annotated[str | None, _log("--comment", "COLUMN", "Users' comments on them.")] = None
+    liked: Annotated[
+        str | None, _log("--liked", "A,B", "The ratings that mean liked, if that is not clear.")
+    ] = None
+    disliked: Annotated[
+        str | None, _log("--disliked", "A,B", "The ratings that mean disliked.")
     ] = None
 
 
@@ -390,6 +408,10 @@ def _reply(text: str) -> Any:
     return value
 
 
+def _listed(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def _number(text: str) -> float | str:
     try:
         return float(text)
@@ -400,7 +422,7 @@ def _number(text: str) -> float | str:
 _CAPS = BudgetOptions.__dataclass_fields__
 # The flags whose text is not yet the value that the spec takes.
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "columns": lambda text: [name.strip() for name in text.split(",")],
+    **dict.fromkeys(("columns", "liked", "disliked"), _listed),
     "judges": lambda rubrics: [{"kind": "judge", "rubric": rubric} for rubric in rubrics],
     "config": lambda texts: dict(_pair("--config", text) for text in texts),
     "on_interrupt": _reply,

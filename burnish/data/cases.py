@@ -141,7 +141,10 @@ def _unfilled(table: Table, prompt: str) -> Iterator[str]:
 def _answers(table: Table, column: str | None) -> tuple[list[Any], list[str]]:
     if column is None:
         return [None] * len(table.rows), []
-    values, notes = decoded_json(table, column, [row[column] for row in table.rows])
+    values = [row[column] for row in table.rows]
+    if table.is_log:
+        return values, []
+    values, notes = decoded_json(table, column, values)
     return (values, notes) if notes else unified_labels(table, column)
 
 

@@ -63,7 +63,7 @@ def choose_columns(
     given = [("--expected", expected), ("--predicted", predicted)]
     for flag, name in [*(("--input", name) for name in inputs), *given]:
         if name and name not in table.columns:
-            raise _no_such_column(table, name, flag)
+            raise no_such_column(table, name, flag)
     chosen = list(dict.fromkeys([*inputs, *_prompt_columns(table, prompt)]))
     if expected and expected in chosen:
         raise InputError(
@@ -77,7 +77,7 @@ def choose_columns(
     return chosen or _infer_inputs(table, free, optional=bool(predicted)), expected or None
 
 
-def _no_such_column(table: Table, name: str, flag: str) -> InputError:
+def no_such_column(table: Table, name: str, flag: str) -> InputError:
     closest = _closest(table, name, 0.5)
     if closest and flag != "--input" and snake_case(closest) in INPUTS:
         closest = _closest(table, name, 0.75)  # `intent` is no misspelling of `text`.

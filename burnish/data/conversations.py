@@ -175,6 +175,23 @@ def with_text_answers(table: Table, column: str) -> Table:
     return table.having({column: cells}).noting(note)
 
 
+def reply_text(cell: Any, place: str) -> str:
+    """A logged reply as text. Where it holds messages, that is the assistant's last words."""
+    speaks = isinstance(cell, str) and _SPEAKER.search(cell)
+    match _out_of_completion(parsed(cell, place) if speaks else cell):
+        case {"messages": messages} | messages if are_messages(messages):
+            turns = turns_of(messages, place)
+            return _said(turns[slice(*_last_answer(turns))])
+        case message if _is_reply(message):
+            return _said(turns_of([message], place))
+    return as_text(cell)
+
+
+def _role_of_answer(table: Table) -> tuple[str, str]:
+    """What the answers are called, and the flag that names their column."""
+    return ("logged reply", "--predicted") if table.is_log else ("expected output", "--expected")
+
+
 def _out_of_completion(cell: Any) -> Any:
     """The message in a provider's whole response, which is what a trace of it keeps."""
     match cell:
@@ -225,6 +242,7 @@ def shown_answers(
     table: Table, inputs: Sequence[str], talk: str | None, expected: str | None
 ) -> Iterator[str]:
     """Notes on the assistant's turns that the inputs still hold. Expected ones are refused."""
+    answer, flag = _role_of_answer(table)
     for name in inputs:
         found = [dict(_answers_in(cell, name)) for cell in _with_messages_decoded(table, name)]
         if not (paths := [path for each in found for path in each]):
@@ -238,12 +256,12 @@ def shown_answers(
         # An earlier turn may have the same answer by chance, but hardly in every row.
         if len({place for place, _ in shown}) == len(found) and len({s for _, s in shown}) > 1:
             raise InputError(
-                f"The assistant's last turn in {quote(paths[0])} is the expected output, so the "
+                f"The assistant's last turn in {quote(paths[0])} is the {answer}, so the "
                 "model would be shown the answer. Make that conversation the only input, as in "
-                f"--input {paths[0]} --expected {LAST_TURN}."
+                f"--input {paths[0]} {flag} {LAST_TURN}."
             )
         if name != talk and (shown or not expected):
-            rows = f" That is the expected output on {where(table.unit, [p for p, _ in shown])}."
+            rows = f" That is the {answer} on {where(table.unit, [p for p, _ in shown])}."
             yield (
                 f"{quote(paths[0])} is sent whole, with the assistant's last turn."
                 f"{rows if shown else ''} To send it as turns, pass --input {paths[0]} alone."
@@ -269,7 +287,7 @@ def _cutting_notes(
     table: Table, column: str, expected: str | None, cut: list[int], trailing: list[int]
 ) -> Iterator[str]:
     if cut and expected == LAST_TURN:
-        yield f"The assistant's last turn in {quote(column)} is the expected output."
+        yield f"The assistant's last turn in {quote(column)} is the {_role_of_answer(table)[0]}."
     elif cut and expected == LAST_TOOLS:
         yield (
             f"The tools that the assistant calls last in {quote(column)} are the expected output; "
@@ -282,7 +300,8 @@ def _cutting_notes(
         )
     if trailing:
         yield f"Left out what follows that turn on {where(table.unit, trailing)}."
-    if expected == LAST_TURN and (calls := sum(bool(row.get(LAST_TOOLS)) for row in table.rows)):
+    calls = sum(bool(row.get(LAST_TOOLS)) for row in table.rows)
+    if expected == LAST_TURN and calls and not table.is_log:
         yield (
             f"That turn calls tools in {count(calls, 'row')}. Only its text is expected; "
             f"--expected {LAST_TOOLS} expects their names instead."

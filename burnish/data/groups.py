@@ -29,7 +29,7 @@ _ORIGINS = re.compile(
 )
 _CODE = re.compile(r"[A-Za-z]+[-_#]?\d{2,}|[0-9a-f]{8}[-0-9a-f]{8,}")
 _PASSAGE_CHARACTERS = 200
-_FEWEST_GROUPS = 5
+FEWEST_GROUPS = 5
 _NOTABLE_SHARE = 0.1  # Of the rows, that repeat an earlier one.
 _FEWEST_REPEATS = 3
 _SAMPLE = 200
@@ -58,15 +58,15 @@ def cells_of(cases: Sequence[Case], column: str, flag: str) -> list[Any]:
 def groups_of(cases: Sequence[Case], column: str) -> list[Hashable]:
     """Each case's group, as text. A row with a blank there stands alone, under its own place."""
     cells = cells_of(cases, column, "--group")
-    return [_name(cell) or place for place, cell in enumerate(cells)]
+    return [group_name(cell) or place for place, cell in enumerate(cells)]
 
 
 def group_in(case: Case, column: str) -> str:
     """One case's group, which is empty for a blank."""
-    return _name(case.extra.get(column, case.inputs.get(column)))
+    return group_name(case.extra.get(column, case.inputs.get(column)))
 
 
-def _name(cell: Any) -> str:
+def group_name(cell: Any) -> str:
     """One gap turns a DataFrame's whole column of integers into floats."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
@@ -112,7 +112,7 @@ def _likely_groups(cases: Sequence[Case], aside: Sequence[str]) -> Iterator[str]
         groups = groups_of(cases, column)
         named = {group for group in groups if isinstance(group, str)}
         repeats = len(groups) - len(set(groups))
-        if len(named) < _FEWEST_GROUPS or not _is_notable(repeats, len(cases)):
+        if len(named) < FEWEST_GROUPS or not _is_notable(repeats, len(cases)):
             continue
         answers = [as_text(case.expected) for case in cases]
         is_the_label = len(set(zip(groups, answers, strict=True))) == len(set(answers))

@@ -20,7 +20,7 @@ def opened(
     Also gives the column that each of those paths became.
     """
     named, columns = [*flagged, *in_prompt], dict[str, str]()
-    if _INPUTS not in named and _OUTPUTS in table.columns and _keys(table, _INPUTS):
+    if _INPUTS not in named and _OUTPUTS in table.columns and keys_in(table, _INPUTS):
         table = _example_fields(table, named, columns)
     for path in named:
         if path not in columns and path not in table.columns:
@@ -75,7 +75,7 @@ def _decoded(table: Table, column: str) -> list[Any]:
     return [parsed(row[column], table.place(at, column)) for at, row in enumerate(table.rows)]
 
 
-def _keys(table: Table, column: str) -> list[str]:
+def keys_in(table: Table, column: str) -> list[str]:
     """Those of a column of objects; none for any other."""
     if column not in table.columns:
         return []
@@ -89,7 +89,7 @@ def _example_fields(table: Table, named: Sequence[str], columns: dict[str, str])
     """Several outputs stay one object, since that is what the example expects."""
     table = _lifted(table, _INPUTS, columns)
     table = replace(table, inputs=list(columns.values()))
-    keys = [] if _OUTPUTS in named else _keys(table, _OUTPUTS)
+    keys = [] if _OUTPUTS in named else keys_in(table, _OUTPUTS)
     chosen = [key for key in keys if key in named and key not in table.columns]
     if len(keys) == 1 or chosen:
         table = _lifted(table, _OUTPUTS, columns)
@@ -106,7 +106,7 @@ def _example_fields(table: Table, named: Sequence[str], columns: dict[str, str])
 def _lifted(table: Table, column: str, columns: dict[str, str]) -> Table:
     """Each field is a column of its own name, or of its whole path if that name is taken."""
     objects, new = _decoded(table, column), {}
-    for key in _keys(table, column):
+    for key in keys_in(table, column):
         path = f"{column}.{key}"
         columns[path] = path if key in table.columns and key != column else key
         new[columns[path]] = [_part(each, key) for each in objects]

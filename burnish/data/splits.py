@@ -6,8 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from burnish.core import Case, as_text, digest
+from burnish.core.logged import COLUMN as LOGGED
+from burnish.core.logged import logged
 from burnish.core.power import describe_power, is_weak
 from burnish.core.text import count, fold, quote, quoted, series
 from burnish.data.groups import group_in
@@ -141,10 +144,15 @@ def related(cases: Iterable[Case], column: str | None) -> dict[str, Group]:
 def distinct(group: Group) -> Group:
     """The independent evidence in a group: one case, with the commonest expected output.
 
-    With no expected output, evaluators go by the other columns, so those tell cases apart.
+    With no expected output, evaluators go by the other columns, so those tell cases apart. In a
+    log, each different piece of feedback is evidence.
     """
     if len(group) == 1:
         return group
+    if LOGGED in group[0].extra:
+        heard = [case for case in group if _stance(case) != "none"]
+        pieces = {digest(case.extra[LOGGED], case.expected): case for case in heard}
+        return list(pieces.values()) or group[:1]
     if all(case.expected is None for case in group):
         return list({_other_columns(case): case for case in group}.values())
     votes = Counter(fold(case.expected) for case in group)
@@ -153,6 +161,21 @@ def distinct(group: Group) -> Group:
 
 def _other_columns(case: Case) -> str:
     return digest({name: value for name, value in case.extra.items() if not is_bookkeeping(name)})
+
+
+def _stance(case: Case) -> str:
+    """What its user made of a logged reply."""
+    if not (record := logged(case)) or not record.has_feedback:
+        return "none"
+    return {True: "liked", False: "disliked", None: "unrated"}[record.liked]
+
+
+def _label(group: Group) -> Any:
+    """A log's groups go by their commonest feedback, so that each part has some of each kind."""
+    if LOGGED not in group[0].extra:
+        return distinct(group)[0].expected
+    votes = Counter(map(_stance, group))
+    return max(sorted(votes), key=lambda stance: (stance != "none", votes[stance]))
 
 
 def _draw(seed: int, text: str) -> float:
@@ -167,7 +190,7 @@ def _classes(by_key: dict[str, Group], seed: int) -> Classes:
     for group in groups:
         if len(group) > 1:
             group.sort(key=lambda case: case.id)
-    labels = [distinct(group)[0].expected for group in groups]
+    labels = [*map(_label, groups)]
     labelled = are_labels(labels)
     classes: Classes = {}
     for label, group in zip(labels, groups, strict=True):
@@ -225,6 +248,8 @@ def audit(cases: Sequence[Case], task: str | None) -> list[str]:
     groups = list(related(cases, None).values())
     unique = [case for group in groups for case in distinct(group)]
     repeated = [group for group in groups if len(group) > 1]
+    if cases and LOGGED in cases[0].extra:  # Its users may differ, and that is no fault in it.
+        return [*_duplicates(repeated)]
     classes = _class_warnings(unique) if task == "classification" else ()
     return [*_duplicates(repeated), *_conflicts(repeated, task), *classes]
 

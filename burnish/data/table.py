@@ -66,7 +66,8 @@ class Table:
     note on a header that may be data, for a user who has not shown that they know its names.
 
     Paths of images start from `folder`. Conversations that have lost their answers are `is_cut`,
-    and `system` is the system message that they all had.
+    and `system` is the system message that they all had. The answers in a table that `is_log` are
+    the replies that were given, and need not be right.
     """
 
     name: str
@@ -82,6 +83,7 @@ class Table:
     folder: str | None = None
     is_cut: bool = False
     system: str = ""
+    is_log: bool = False
 
     def place(self, index: int, column: str) -> str:
         """A cell, as a message names it."""
