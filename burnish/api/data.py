@@ -56,9 +56,9 @@ def cases_in(
     if expected == "none" and expected not in table.columns:
         expected = False
     if log := _log_columns(table, data, earlier or {}):
-        group = False if data.group == "none" and "none" not in table.columns else data.group
+        alone = data.group == "none" and "none" not in table.columns
         log |= {"predicted": log.get("predicted", predicted), "split": data.split}
-        columns = LogColumns(**log, expected=expected, group=group)
+        columns = LogColumns(**log, expected=expected, group=False if alone else data.group)
         return log_from(table, columns, inputs=inputs or (), prompt=prompt or "")
     return cases_from(
         table,

@@ -284,7 +284,7 @@ def _names_origins(table: Table, name: str, pattern: re.Pattern[str], shown: Seq
     return max(len(as_text(value).split()) for value in values) <= _LONGEST_NAME
 
 
-def _origins(table: Table, names: Sequence[str]) -> tuple[list[str], Sequence[str]]:
+def _origins(table: Table, names: list[str]) -> tuple[list[str], list[str]]:
     """Each row's user, and its thread's where it has none; and the columns that this took."""
     first, last = ([group_name(row[name]) for row in table.rows] for name in (names[0], names[-1]))
     pairs = [*zip(first, last, strict=True)]
