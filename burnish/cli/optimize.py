@@ -17,6 +17,7 @@ from burnish.cli.options import (
     DataOptions,
     DataOrFile,
     DryRun,
+    LogOptions,
     MaxCalls,
     Model,
     ModelOptions,
@@ -63,6 +64,7 @@ def optimize(
     budget: BudgetOptions,
     scoring: ScoringOptions,
     reading: DataOptions,
+    log: LogOptions,
     splitting: SplitOptions,
     search: SearchOptions,
     name: NewName = None,
@@ -70,7 +72,7 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Search for better prompts within a budget, and test the winner on held-out cases."""
-    new = planned(data, reading, splitting, scoring, program, models, writing, budget, search)
+    new = planned(data, reading, log, splitting, scoring, program, models, writing, budget, search)
     launch(new, name, dry_run=dry_run, as_json=as_json)
 
 
