@@ -16,7 +16,7 @@ from statistics import fmean
 
 import burnish
 from benchmarks.simulator import print_headings, print_row
-from burnish.evals import Feedback, Function
+from burnish.evals import Feedback
 from burnish.models import chat_model
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,14 +25,13 @@ _IMPERIAL = re.compile(
     r"\b(cups?|ounces?|oz|pounds|lbs?|inch(es)?|quarts?|pints?|fahrenheit)\b|\d ?°? ?F\b", re.I
 )
 _DURATION = re.compile(r"\d[^.\n]{0,12}?\b(min|h\b|hr|hour|second|day)", re.I)
-_WANTED = {
+CHECKS = {
     "Metric only": lambda reply: not _IMPERIAL.search(reply),
     "70 words or fewer": lambda reply: len(reply.split()) <= 70,
     "Time in the first sentence": lambda reply: bool(
         _DURATION.search(re.split(r"[.!]\s|\n", reply.strip())[0])
     ),
 }
-CHECKS = _WANTED | {"All three": lambda reply: all(check(reply) for check in _WANTED.values())}
 
 
 def logged_rows(shuffled):
@@ -74,18 +73,19 @@ def main():
     )
     print(result, result.prompts["main"].text, json.dumps(result.feedback, indent=1), sep="\n\n")
     new = burnish.load_cases(EXAMPLES / "new_requests.csv", expected=False)
-    print_headings("Prompt", *CHECKS)
+    print_headings("Prompt", *CHECKS, "All three")
     for name, prompt in {"Start": PROMPT, "Winner": result.prompts["main"].text}.items():
         scored = burnish.evaluate(
             prompt,
             new,
-            evaluators=[Function(check, name=each) for each, check in CHECKS.items()],
+            evaluators=[lambda output: all(check(output) for check in CHECKS.values())],
             model=model(options.checked_on),
             budget=burnish.Budget(calls=len(new) + 10),
             concurrency=64,
             timeout=3000,
         )
-        print_row(name, *(f"{scored.scores[each]:.0%}" for each in CHECKS))
+        shares = [fmean(check(case.output) for case in scored.cases) for check in CHECKS.values()]
+        print_row(name, *(f"{share:.0%}" for share in (*shares, scored.score)))
 
 
 if __name__ == "__main__":
