@@ -285,7 +285,7 @@ def _of_a_run(kind: str, name: str) -> _Subject:
         if kind == "start":
             bundle = replace(bundle, prompts=RunView(store, record).iterations[0].candidate.prompts)
     usage = ((record.result or {}).get("usage") or {}).get("best" if kind == "run" else "baseline")
-    return _Subject(f"{kind}:{name}", bundle, run=record.spec, usage=usage)
+    return _Subject(f"{kind}:{name}", bundle, run=record.as_scored, usage=usage)
 
 
 def _job(

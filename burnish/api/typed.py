@@ -48,6 +48,10 @@ def _reply(text: str) -> Any:
     return value
 
 
+def _listed(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def _number(text: str) -> float | str:
     try:
         return float(text)
@@ -56,7 +60,7 @@ def _number(text: str) -> float | str:
 
 
 READERS: dict[str, Callable[[Any], Any]] = {
-    "columns": lambda text: [name.strip() for name in text.split(",")],
+    **dict.fromkeys(("columns", "liked", "disliked"), _listed),
     "judges": lambda rubrics: [{"kind": "judge", "rubric": rubric} for rubric in rubrics],
     "config": lambda texts: dict(_pair("--config", text) for text in texts),
     "on_interrupt": _reply,

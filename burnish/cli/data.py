@@ -5,7 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from burnish.cli.console import err, minute, out, plain, print_json, print_table, warn
-from burnish.cli.options import AsJson, Data, DataOptions, grouped, with_flags
+from burnish.cli.options import (
+    AsJson,
+    Data,
+    DataOptions,
+    LogOptions,
+    SplitOptions,
+    grouped,
+    with_flags,
+)
 from burnish.core.content import readable
 from burnish.core.text import count, excerpt
 from burnish.data import Table
@@ -18,12 +26,18 @@ _CHARACTERS_SHOWN = 120
 
 
 @grouped
-def cases(data: Data, reading: DataOptions, as_json: AsJson = False) -> None:
+def cases(
+    data: Data,
+    reading: DataOptions,
+    log: LogOptions,
+    splitting: SplitOptions,
+    as_json: AsJson = False,
+) -> None:
     """Show how a file is read, and what may be wrong with it. Calls no model."""
     from burnish.api.survey import survey
 
-    seen = survey(with_flags(None, reading, source=data).data)
-    table, rows, remarks = seen.table, seen.rows, seen.remarks
+    seen = survey(with_flags(None, reading, log, splitting, source=data).data)
+    table, rows, remarks = seen.as_read, seen.as_read.rows, seen.remarks
     if as_json:
         print_json(rows)
     else:

@@ -22,6 +22,7 @@ from burnish.cli.options import (
     DataOptions,
     DataOrFile,
     DryRun,
+    LogOptions,
     MaxCalls,
     Model,
     ModelOptions,
@@ -87,6 +88,7 @@ def create(
     budget: BudgetOptions,
     scoring: ScoringOptions,
     reading: DataOptions,
+    log: LogOptions,
     splitting: SplitOptions,
     search: SearchOptions,
     name: NewName = None,
@@ -96,7 +98,7 @@ def create(
     from burnish.api import lifecycle
     from burnish.cli.display import show_review
 
-    new = planned(data, reading, splitting, scoring, program, models, writing, budget, search)
+    new = planned(data, reading, log, splitting, scoring, program, models, writing, budget, search)
     with Store() as store:
         record = lifecycle.create(store, new.experiment, new.plan, name, new.stem)
     show_review(record, new.experiment, new.plan, as_json=as_json)

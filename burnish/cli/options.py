@@ -63,6 +63,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document an
 APP_HELP = "A graph of ./langgraph.json, or MODULE:ATTR."
 
 _reading = partial(option, "Reading the file")
+_log = partial(option, "Reading a log")
 _scoring = partial(option, "Cases and scoring")
 _program = partial(option, "Program")
 _models = partial(option, "Models")
@@ -127,6 +128,23 @@ class SplitOptions:
     ] = None
     split: Annotated[
         str | None, _scoring("--split", "COLUMN", "Your own split: train, validation or test.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    predicted: Annotated[
+        str | None, _log("--predicted", "COLUMN", "The replies that were given.")
+    ] = None
+    rating: Annotated[
+        str | None, _log("--rating", "COLUMN", "Their ratings, such as thumbs or stars.")
+    ] = None
+    comment: Annotated[str | None, _log("--comment", "COLUMN", "Users' comments on them.")] = None
+    liked: Annotated[
+        str | None, _log("--liked", "A,B", "The ratings that mean liked, if that is not clear.")
+    ] = None
+    disliked: Annotated[
+        str | None, _log("--disliked", "A,B", "The ratings that mean disliked.")
     ] = None
 
 

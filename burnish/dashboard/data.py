@@ -113,14 +113,15 @@ def _spec(form: Filled, source: str) -> RunSpec:
 
 
 def _preview(seen: Survey) -> dict[str, Any]:
-    table, cases = seen.table, seen.cases
+    table, cases = seen.as_read, seen.cases
     roles = dict.fromkeys(cases.input_columns, "input") if cases else {}
     roles |= {cases.expected_column: "expected"} if cases and cases.expected_column else {}
+    roles = {name: role for name, role in roles.items() if name in table.columns}
     others = [name for name in table.columns if name not in roles][:_COLUMNS_SHOWN]
     names = [name for name in table.columns if name in roles or name in others]
     rows = [
         (place, [excerpt(readable(row[name]), _CHARACTERS_SHOWN) for name in names])
-        for place, row in zip(table.places, seen.rows[:_ROWS_SHOWN], strict=False)
+        for place, row in zip(table.places, table.rows[:_ROWS_SHOWN], strict=False)
     ]
     classes: Counter[str] = Counter()
     for case in cases if cases and seen.task in ("classification", "multilabel") else ():

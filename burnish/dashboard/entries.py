@@ -110,7 +110,15 @@ MORE_COLUMNS = (
     Entry("group", "Related rows", "column"),
     Entry("split", "Your own split", "column"),
 )
-DATA = (*COLUMNS, *MORE_COLUMNS, *READING)
+LOG = (
+    Entry("predicted", "Logged reply", "column"),
+    Entry("rating", "Rating", "column"),
+    Entry("comment", "Comment", "column"),
+    Entry("liked", "Liked ratings", example="4, 5"),
+    Entry("disliked", "Disliked ratings", example="1, 2"),
+)
+FOLDED_COLUMNS = {"A log with feedback": LOG, "Groups and splits": MORE_COLUMNS}
+DATA = (*COLUMNS, *LOG, *MORE_COLUMNS, *READING)
 
 PROGRAM = (
     Entry("prompt", "Prompt", "prose", only="prompt individual", own_help="Sent exactly as typed. "
@@ -202,6 +210,7 @@ EVALUATORS = {
     "judge": "Judge: by a rubric",
     "reference_judge": "Judge: beside the expected output",
     "comparison_judge": "Judge: against the expected output",
+    "feedback": "Judge: by the log's feedback",
     "tool_selection": "Calls the expected tools",
     "assertions": "Passes its assertions",
     "function": "A Python function",

@@ -28,6 +28,7 @@ from burnish.dashboard.form import (
 )
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import page, see, store_of, with_form
+from burnish.data.logs import Log
 from burnish.errors import InputError
 from burnish.evals import default_kind
 from burnish.runs.plan import CALLS_WITHOUT_A_BUDGET
@@ -105,6 +106,8 @@ def _new_page(request: Request, form: Filled) -> Response:
     if seen is None or data.errors:
         return data_page(request, data)
     usual = default_kind(seen.task) if seen.task else "assertions"
+    if isinstance(seen.cases, Log) and seen.task in (None, "generation"):
+        usual = "feedback"
     values = {"seen": seen, "name": Path(source).name, "back": address_of(form), "usual": usual}
     takes = {kind: [each.key for each in settings_of(kind)] for kind in entries.EVALUATORS}
     return _form_page(request, "new.html", form, takes=takes, most=MOST_EVALUATORS, **values)

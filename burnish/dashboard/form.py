@@ -136,7 +136,8 @@ class Filled:
             if any(f"'{line}'" in message for line in lines):
                 yield key
         subjects = re.findall(r"(?:^A |^The |cap on |^Importing )(\w+)", message)
-        if "app" in keys and self.text("app").partition(":")[0].split(".")[0] in subjects:
+        module = self.text("app").partition(":")[0]
+        if "app" in keys and (f"'{module}'" in message or module.split(".")[0] in subjects):
             yield "app"
         yield from (key for key in subjects if key in keys)
         flagged = [key for key in map(key_of, FLAG.findall(message)) if key and key in keys]

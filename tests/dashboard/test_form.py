@@ -161,3 +161,16 @@ def test_one_process_starts_and_no_other_is_ever_signalled(workbench, lab):
             assert workbench.client.post("/runs/cases/stop", data=fields).status_code == 303
         other.communicate(b"\n")
     assert other.returncode == 0
+
+
+def test_a_logs_columns_are_chosen_and_its_feedback_scores_the_run(send, workbench):
+    rows = (f"Ask {n},Said {n},{n % 2},{'Too long' * (n % 2 == 0)}\n" for n in range(80))
+    file = {"file": ("log.csv", f"question,said,mark,words\n{''.join(rows)}".encode())}
+    source = workbench.client.post("/data/upload", files=file).headers["Location"].split("=")[1]
+    log = {"source": source, "predicted": "said", "rating": "mark", "comment": "words"}
+    shown = workbench.client.get("/preview", params=log).text
+    assert '<option value="mark" selected>' in shown and "<th>liked</th>" in shown
+    assert 'name="rating" value="mark"' in workbench.client.get("/new", params=log).text
+    assert send(**log, prompt="Help.").status_code == 303
+    spec = stored()[0].spec
+    assert (spec["evaluators"][0]["kind"], spec["data"]["comment"]) == ("feedback", "words")
