@@ -72,7 +72,8 @@ def show(name: RunName, as_json: AsJson = False) -> None:
 
             show_comparison(Comparison(store, record), as_json=as_json)
             return
-        summary = _summary(RunView(store, record))
+        view = RunView(store, record)
+        summary: dict[str, Any] = _summary(view) | {"stop_reason": view.stop_reason}
     if record.result is not None:
         from burnish.api.lifecycle import result_of
         from burnish.cli.display import show_result
@@ -83,8 +84,9 @@ def show(name: RunName, as_json: AsJson = False) -> None:
     else:
         state = f"{name} is {record.status}, with {summary['spent']['calls']:,} calls spent."
         step = f"start {name}` runs" if record.status == "created" else f"resume {name}` finishes"
-        advice = "" if record.status == "running" else f" `burnish {step} it."
-        out.print(plain(state + advice))
+        advice = "" if record.status == "running" else f"`burnish {step} it."
+        between = f"\n{why}\n" if (why := summary["stop_reason"]) else " "
+        out.print(plain(f"{state}{between}{advice}".rstrip()))
 
 
 def iterations(

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from burnish.core import digest
 from burnish.dashboard.access import is_workbench, may_change
+from burnish.redaction import hide_keys
 from burnish.report.pages import Templates
 from burnish.store import Store
 
@@ -28,7 +30,7 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
-    values["live_tag"] = getattr(request.state, "live_tag", None)
+    values |= {"live_tag": getattr(request.state, "live_tag", None), "status_code": status}
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
 
@@ -42,6 +44,11 @@ def live(request: Request, mark: object, make: Callable[[], Response]) -> Respon
     response = make()
     response.headers.update(tag)
     return response
+
+
+def download(name: str, text: str, media_type: str) -> Response:
+    saved_as = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+    return Response(hide_keys(text), 200, _HEADERS | saved_as, media_type)
 
 
 def see(path: str) -> Response:

@@ -12,12 +12,11 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import leather
 from markupsafe import Markup
 
-from burnish.core import Outcome
 from burnish.core.text import count
 from burnish.report.formats import score
 from burnish.report.story import Story
 from burnish.store.events import RoundEnded
-from burnish.store.reader import Iteration
+from burnish.store.reader import Iteration, Mark
 
 _WIDTH, _HEIGHT = 600, 370
 _MOST_TICKS = 12
@@ -225,7 +224,7 @@ def last_population(story: Story) -> Chart | None:
     return chart
 
 
-def turns_per_episode(sides: Mapping[str, Sequence[Outcome]]) -> Chart | None:
+def turns_per_episode(sides: Mapping[str, Sequence[Mark]]) -> Chart | None:
     series = {name: turns for name, side in sides.items() if (turns := _turns(side))}
     if not series:
         return None
@@ -241,9 +240,9 @@ def turns_per_episode(sides: Mapping[str, Sequence[Outcome]]) -> Chart | None:
     return chart
 
 
-def _turns(outcomes: Sequence[Outcome]) -> list[float]:
+def _turns(marks: Sequence[Mark]) -> list[float]:
     """The mean at each place in a case's series of episodes, or each case's one episode."""
-    outputs = (each.rollout.output for each in outcomes if each.rollout.error is None)
+    outputs = (each.output for each in marks if each.output is not None)
     series = [[episode["turns"] for episode in output["episodes"]] for output in outputs]
     longest = max(map(len, series), default=0)
     if longest == 1:

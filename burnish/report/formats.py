@@ -1,7 +1,9 @@
 """Figures and long texts as a reader sees them."""
 
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from burnish.core import as_text
 
@@ -65,4 +67,10 @@ def abridged(value: Any) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-FILTERS = (score, signed, whole, dollars, duration, moment, percent, abridged, file_name)
+def address(path: str, query: Mapping[str, Any]) -> str:
+    """A link within the dashboard, less the parameters that are not set."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{quote(path)}?{given}" if given else quote(path)
+
+
+FILTERS = (address, score, signed, whole, dollars, duration, moment, percent, abridged, file_name)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -14,9 +15,9 @@ from markupsafe import Markup
 
 from burnish.core.content import is_conversation, readable, turn_text
 from burnish.core.prompt import inputs_text
-from burnish.core.text import count, visible
+from burnish.core.text import count, excerpt, visible
 from burnish.redaction import hide_keys
-from burnish.report import charts, formats, sections
+from burnish.report import case_rows, charts, formats, metric_sheets, sections
 from burnish.report.story import MOST_ITERATIONS, Story
 from burnish.runs.comparison import Comparison
 from burnish.store import Store
@@ -58,10 +59,12 @@ class Templates:
         loader = ChoiceLoader([PackageLoader(package) for package in self.packages])
         made = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         made.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
-        made.filters |= {"turn_text": turn_text, "readable": readable}
+        made.filters |= {"turn_text": turn_text, "readable": readable, "excerpt": excerpt}
+        made.filters["shell_word"] = shlex.quote
         made.tests["conversation"] = is_conversation
         made.filters["counted"] = count  # Jinja has a `count` of its own.
         made.globals |= {"charts": charts, "sections": sections, "MOST_ITERATIONS": MOST_ITERATIONS}
+        made.globals |= {"case_rows": case_rows, "metric_sheets": metric_sheets}
         made.globals |= {
             "served": self.served,
             "policy": self.policy,

@@ -1,29 +1,22 @@
-"""What each section of a run's page says: the verdict, the prompts, the cases and the metrics."""
+"""What each section of a run's page says: the verdict, the prompts and the parts of a case."""
 
 import math
 import re
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import lru_cache
-from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-from burnish.core import Call, Case, Demo, Message, Outcome, Prompt, Score, as_text, digest
+from burnish.core import Call, Case, Demo, Message, Outcome, Prompt, digest
 from burnish.core.content import DATA_URL, conversation_in, images_in, turn_text
 from burnish.core.text import count, excerpt
-from burnish.evals import Label, MultiLabel
-from burnish.evals.agents import Turns
-from burnish.evals.structured import field_metrics
-from burnish.report.formats import LONGEST_TEXT, score, signed
-from burnish.report.story import Pair, Story
+from burnish.report.formats import score, signed
+from burnish.report.story import Story
 from burnish.runs.result import describe_match
-from burnish.store.events import HeldOut
 
 PieceKind = Literal["same", "removed", "added"]
-Metrics = dict[str, Any]
 
 _WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")
 _LEAST_LIKENESS = 0.5  # Below this a passage is new, and the words that it shares are chance.
@@ -31,25 +24,10 @@ _MOST_COMPARISONS = 4_000_000
 _CONTEXT = 60
 _MOST_DIFF_CHARACTERS = 1_000_000
 
-_MOST_CASES = 50
 _MOST_CALLS = 12
 _MOST_MESSAGES = 6
 _MOST_TURNS = 12
 _MOST_IMAGE_CHARACTERS = 16_000_000
-_MOST_CASE_CHARACTERS = 500_000
-_GROUPS: dict[str, Callable[[Pair], bool]] = {
-    "Fixed": lambda pair: pair.gain > 0,
-    "Broken": lambda pair: pair.gain < 0,
-    "Still wrong": lambda pair: not pair.gain and (pair.after.grade.value or 0) < 1,
-}
-
-_MOST_CLASSES = 120
-MEASURES: dict[str, Callable[[Sequence[Score]], Metrics]] = {
-    "label": Label().metrics,
-    "multilabel": MultiLabel().metrics,
-    "structured": field_metrics,
-    "turns": Turns().metrics,
-}
 
 
 # The verdict: a run's outcome in plain words.
@@ -57,11 +35,12 @@ MEASURES: dict[str, Callable[[Sequence[Score]], Metrics]] = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """The top of the page: what came of the run, and any command to type next."""
+    """The top of the page: what came of the run, any command to type next, and why it stopped."""
 
     headline: str
     explanation: str
     command: str = ""
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -144,10 +123,14 @@ def _unfinished(story: Story, name: str) -> Verdict:
         )
     if status == "running":
         return Verdict("No verdict yet: the run is going.", standing)
-    if status == "created":
+    reason = story.stop_reason or ""
+    if status == "created" and not reason:
         return Verdict("The run has not started.", "Nothing is spent.", f"burnish start {name}")
-    kept = f"{standing} All that was paid for is stored."
-    return Verdict("The run stopped before its verdict.", kept, f"burnish resume {name}")
+    if status == "created":
+        again = "Put that right, and start it again."
+        return Verdict("The run could not start.", again, f"burnish start {name}", reason)
+    kept = f"{standing} All that was paid for is stored. Resume the run to go on from here."
+    return Verdict("The run stopped before its verdict.", kept, f"burnish resume {name}", reason)
 
 
 # The prompts: what changed, word by word.
@@ -205,6 +188,12 @@ def prompt_diffs(old: Mapping[str, Prompt], new: Mapping[str, Prompt]) -> list[P
     return [PromptDiff(old[name], prompt) for name, prompt in new.items()]
 
 
+def written_out(prompt: Prompt) -> str:
+    """All of a prompt as one text: its words, its format, then its demos turn by turn."""
+    turns = (f"{turn['role'].capitalize()}:\n{turn['content']}" for turn in prompt.demo_turns())
+    return "\n\n".join(filter(None, [prompt.text, prompt.format, *turns]))
+
+
 @lru_cache(maxsize=1024)  # A live page draws the same diffs again and again.
 def word_diff(old: str, new: str) -> tuple[Piece, ...]:
     """Without the added pieces it spells the old text, and without the removed ones the new."""
@@ -236,41 +225,7 @@ def _blocks(
         yield tag, "".join(before[start:end]), "".join(after[new_start:new_end])
 
 
-# The cases that were fixed, broken or left wrong, as many as a page can hold.
-
-
-class CaseRow(NamedTuple):
-    """One case in a group."""
-
-    split: str
-    pair: Pair
-
-
-@dataclass(frozen=True)
-class Group:
-    """The cases that went one way, such as those that were fixed.
-
-    `rows` are those shown, test cases first, and `counts` has all of them by split.
-    """
-
-    name: str
-    counts: Counter[str]
-    rows: list[CaseRow]
-
-
-def groups_of(story: Story) -> list[Group]:
-    rows = [
-        CaseRow(split, pair)
-        for split, pairs in story.pairs.items()
-        for pair in sorted(pairs, key=lambda pair: -abs(pair.gain))
-    ]
-    groups = {name: [row for row in rows if fits(row.pair)] for name, fits in _GROUPS.items()}
-    if not story.changed:
-        groups = {"Wrong": groups["Still wrong"]}
-    return [
-        Group(name, Counter(row.split for row in found), list(_that_fit(found)))
-        for name, found in groups.items()
-    ]
+# A case, as much of it as a page can hold.
 
 
 class Gallery:
@@ -315,117 +270,3 @@ def prompt_in(message: Message, prompts: Mapping[str, Prompt]) -> Prompt | None:
     """The prompt that a message is no more than, and so need not repeat."""
     fixed = (prompt for prompt in prompts.values() if not prompt.variables)
     return next((prompt for prompt in fixed if prompt.render() == message["content"]), None)
-
-
-def _that_fit(rows: Sequence[CaseRow]) -> Iterator[CaseRow]:
-    size = 0
-    for row in rows[:_MOST_CASES]:
-        yield row
-        size += sum(min(len(text), LONGEST_TEXT) for each in row.pair for text in _texts(each))
-        if size > _MOST_CASE_CHARACTERS:
-            return
-
-
-def _texts(outcome: Outcome) -> Iterator[str]:
-    yield from (outcome.rollout.case.text, outcome.rollout.text, outcome.grade.feedback)
-    for _, call in shown_calls(outcome):
-        yield from (message["content"] for message in shown_messages(call))
-        yield from (call.reply.text, as_text(call.reply.tool_calls))
-
-
-# The metrics: each task's own figures, before and after, on the cases that both were scored on.
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """One split's outcomes, the start's first where there are two sides, by the side's name."""
-
-    split: str
-    sides: Mapping[str, Sequence[Outcome]]
-    unscored: int
-
-    @property
-    def cases(self) -> int:
-        return max(map(len, self.sides.values()))
-
-    def means(self, name: str) -> list[float | None]:
-        scored = ([s.value for s in side if s.value is not None] for side in self._scores(name))
-        return [fmean(values) if values else None for values in scored]
-
-    def measure(self, evaluator: Mapping[str, Any]) -> list[Metrics]:
-        """Each side's metrics, given the spec of an evaluator of a kind in `MEASURES`."""
-        measure, unscored = MEASURES[evaluator["kind"]], [Score(None)] * self.unscored
-        return [measure(side + unscored) for side in self._scores(evaluator["name"])]
-
-    def _scores(self, name: str) -> list[list[Score]]:
-        return [[each.grade.parts[name] for each in side] for side in self.sides.values()]
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """A confusion matrix, whose last column is for no usable label.
-
-    Each cell is (row, column, count, share of its row).
-    """
-
-    labels: list[str]
-    cells: list[tuple[int, int, int, float]]
-
-
-def sheets(story: Story) -> list[Sheet]:
-    return [
-        Sheet(split, _sides(story, split), _unscored(story, split)) for split in story.best_outcomes
-    ]
-
-
-def each_of(sides: Sequence[Metrics], key: str, default: Any = None) -> list[Any]:
-    return [side.get(key, default) for side in sides]
-
-
-def by_key(sides: Sequence[Metrics], name: str, default: Any) -> dict[str, list[Any]]:
-    """A metric that is itself a table, as a row for each key that any side has."""
-    tables = each_of(sides, name)
-    return {key: each_of(tables, key, default) for key in sorted(set().union(*tables))}
-
-
-def weakest_classes(metrics: Metrics) -> list[str]:
-    table = metrics["per_class"]
-    ranked = sorted(table, key=lambda label: (not table[label]["support"], table[label]["f1"]))
-    return ranked[:_MOST_CLASSES]
-
-
-def matrices(sides: Sequence[Metrics]) -> list[Matrix]:
-    """All get the same labels, so that they can be laid side by side."""
-    everything = dict.fromkeys([*weakest_classes(sides[-1]), *sides[0]["per_class"]])
-    labels = sorted(list(everything)[:_MOST_CLASSES])
-    return [_matrix(labels, side["confusion"]) for side in sides]
-
-
-def _matrix(labels: list[str], confusion: Metrics) -> Matrix:
-    places = {label: place for place, label in enumerate(labels)}
-    columns = [*map(places.get, confusion["rows"]), len(labels)]
-    cells = [
-        (places[label], column, number, number / sum(counts))
-        for label, counts in zip(confusion["rows"], confusion["counts"], strict=True)
-        for column, number in zip(columns, counts, strict=True)
-        if number and label in places and column is not None
-    ]
-    return Matrix(labels, cells)
-
-
-def _sides(story: Story, split: str) -> dict[str, Sequence[Outcome]]:
-    if not story.changed:
-        return {"Start": story.best_outcomes[split]}
-    if split not in story.pairs:
-        return {story.best_name: story.best_outcomes[split]}
-    before, after = zip(*story.pairs[split], strict=True)
-    return {"Start": before, story.best_name: after}
-
-
-def _unscored(story: Story, split: str) -> int:
-    """Only of a finished test is it known that a case with no score was tried."""
-    if split != "test" or not story.record.result:
-        return 0
-    afforded = story.latest(HeldOut)
-    tried = story.cases["test"][: afforded.cases if afforded else None]
-    return max(0, len(tried) - len(story.pairs.get("test") or story.best_outcomes["test"]))

@@ -1,28 +1,23 @@
 """A run as the report tells it: before and after, and how the best prompts came about."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from burnish.core import Outcome
+from burnish.core import Case
 from burnish.runs.result import RunningCost
-from burnish.store.events import Blamed, GenerationSettled, ReferencesScored, RewriteRejected
+from burnish.store.events import (
+    Blamed,
+    CasesDoubted,
+    GenerationSettled,
+    ReferencesScored,
+    RewriteRejected,
+)
 from burnish.store.reader import Iteration, RunView
 
 MOST_ITERATIONS = 200
 _MOST_TELLING_FIRST = ("test", "validation", "train")
-
-
-class Pair(NamedTuple):
-    """One case under the starting prompts and under the best ones."""
-
-    before: Outcome
-    after: Outcome
-
-    @property
-    def gain(self) -> float:
-        return round((self.after.grade.value or 0) - (self.before.grade.value or 0), 9)
 
 
 class Story(RunView):
@@ -35,6 +30,11 @@ class Story(RunView):
     @property
     def best_name(self) -> str:
         return "Winner" if self.winner else "Leader"
+
+    def name_of(self, iteration: Iteration) -> str:
+        if iteration is self.baseline:
+            return "Start"
+        return self.best_name if iteration is self.best else f"Iteration {iteration.number}"
 
     @property
     def metric(self) -> str:
@@ -105,27 +105,26 @@ class Story(RunView):
         kept = sorted(self.iterations, key=interest)[-MOST_ITERATIONS:]
         return sorted(kept, key=lambda each: each.number)
 
-    # Before and after.
+    # Cases.
 
     @cached_property
-    def best_outcomes(self) -> dict[str, list[Outcome]]:
-        """By split. A split with none is left out."""
-        left, found = self.outcomes(self.best) if self.best else {}, defaultdict(list)
-        # With no split the train cases are the validation cases too; count each once, as train.
+    def splits(self) -> dict[str, list[Case]]:
+        """Each case once. A split with none is left out."""
+        found: dict[str, list[Case]] = {split: [] for split in _MOST_TELLING_FIRST}
+        seen: set[str] = set()
+        # With no split the train cases are the validation cases too; count them as train.
         for split in ("test", "train", "validation"):
             for case in self.cases[split]:
-                if case.id in left:
-                    found[split].append(left.pop(case.id))
-        return {split: found[split] for split in _MOST_TELLING_FIRST if split in found}
+                if case.id not in seen:
+                    seen.add(case.id)
+                    found[split].append(case)
+        return {split: cases for split, cases in found.items() if cases}
 
     @cached_property
-    def pairs(self) -> dict[str, list[Pair]]:
-        """Those of the best's outcomes whose case the baseline was scored on too."""
-        before = self.outcomes(self.baseline) if self.baseline else {}
-        pairs = {
-            split: [
-                Pair(before[id], each) for each in found if (id := each.rollout.case.id) in before
-            ]
-            for split, found in self.best_outcomes.items()
-        }
-        return {split: found for split, found in pairs.items() if found}
+    def doubted(self) -> set[str]:
+        return {id for each in self.events(CasesDoubted) for id in each.cases}
+
+    @property
+    def label_evaluators(self) -> list[dict[str, Any]]:
+        evaluators = self.record.spec["evaluators"]
+        return [each for each in evaluators if each["kind"] in ("label", "multilabel")]

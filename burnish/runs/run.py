@@ -31,6 +31,7 @@ from burnish.store.events import (
     HeldOut,
     ParameterRefused,
     RoundEnded,
+    RunStopped,
 )
 from burnish.store.history import History
 from burnish.store.runs import Calls, RunRecord, Runs
@@ -196,23 +197,44 @@ async def open_run(
         for refused in runner.history.events(ParameterRefused):
             runner.endpoints.remedies[refused.endpoint].append(refused.remedy)
         await store.do(runs.set_spec, record, experiment.spec())
-        await store.do(runs.set_status, record, "running")
+        await store.do(mark_running, runs, record)
+        failure: BaseException | None = None
         try:
             for observer in observers:
                 await observer.started(run)
             async with run.search.stragglers:
                 yield run
+        except BaseException as error:
+            failure = error
+            raise
         finally:
-            await _end(run)
+            await _end(run, failure)
 
 
-async def _end(run: Run) -> None:
+async def _end(run: Run, failure: BaseException | None) -> None:
     if run.result is None:
-        # On a full disk this fails too, and a run with no process counts as stopped anyway.
-        with suppress(BurnishError):
-            await run.store.do(Runs(run.store).set_status, run.record, "stopped")
+        await run.store.do(mark_stopped, Runs(run.store), run.record, failure)
     for observer in run.observers:
         await observer.ended(run, run.result)
+
+
+def mark_running(runs: Runs, record: RunRecord) -> None:
+    """An earlier reason goes, or it would be given for a process that is killed later."""
+    with runs.store.transaction():
+        runs.forget(record, RunStopped)
+        runs.set_status(record, "running")
+
+
+def mark_stopped(runs: Runs, record: RunRecord, failure: BaseException | None) -> None:
+    reason = "It was interrupted, by Ctrl-C or a request to stop."
+    if isinstance(failure, Exception):
+        error = _unwrapped(failure)
+        explained = isinstance(error, BurnishError)
+        reason = str(error) if explained else f"It failed with {type(error).__name__}: {error}"
+    # On a full disk this fails too, and a run with no process counts as stopped anyway.
+    with suppress(BurnishError), runs.store.transaction():
+        runs.log(record, RunStopped(reason))
+        runs.set_status(record, "stopped")
 
 
 @asynccontextmanager

@@ -22,7 +22,7 @@ from burnish.rollouts.program import RolloutContext
 from burnish.rollouts.runner import Runner
 from burnish.runs.evaluation import EvaluationJob
 from burnish.runs.experiment import Experiment
-from burnish.runs.run import open_runner
+from burnish.runs.run import mark_running, mark_stopped, open_runner
 from burnish.store import Store
 from burnish.store.events import SidesAnswered
 from burnish.store.runs import Calls, RunRecord, Runs
@@ -94,7 +94,13 @@ class ComparisonJob:
         """Answers are stored as they come, so that a second try pays for none of them again."""
         calls, runs = Calls(store, record.id), Runs(store)
         async with runs.claimed(record), AsyncExitStack() as stack:
-            await store.do(runs.set_status, record, "running")
+
+            async def note_failure(_: object, error: BaseException | None, __: object) -> None:
+                if error:
+                    await store.do(mark_stopped, runs, record, error)
+
+            await store.do(mark_running, runs, record)
+            stack.push_async_exit(note_failure)
             spent, runners = await store.do(calls.spend), list[Runner]()
             for name, side in self.sides.items():
                 meter = runners[0].meter if runners else None

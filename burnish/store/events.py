@@ -140,6 +140,14 @@ class Matched(Event):
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class RunStopped(Event):
+    """Why a run ended before its result. It is taken out when the run goes on."""
+
+    kind = "stopped"
+    reason: str
+
+
 # Every strategy.
 
 

@@ -4,15 +4,15 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from burnish.core import Candidate, Case, Outcome, Spend
+from burnish.core import Candidate, Case, Grade, Outcome, Spend
 from burnish.core.content import Images, images_in
 from burnish.core.prompt import prompts_to_dict
 from burnish.errors import InputError
 from burnish.store.database import Store
-from burnish.store.events import E, RoundEnded, WinnerChosen
-from burnish.store.history import candidate_from, outcome_from
+from burnish.store.events import E, RoundEnded, RunStopped, WinnerChosen
+from burnish.store.history import candidate_from, grade_from, outcome_from
 from burnish.store.images import has_references, restored
 from burnish.store.runs import Calls, RunRecord, Runs
 
@@ -38,6 +38,24 @@ class Iteration:
     summary: dict[str, Any]
 
 
+class Mark(NamedTuple):
+    """A rollout's answer and its grade. Without the calls, thousands are quick to read."""
+
+    output: Any
+    grade: Grade
+
+    @property
+    def score(self) -> float:
+        return self.grade.value or 0.0
+
+
+def run_names(store: Store, status: str = "") -> list[str]:
+    """Of runs and comparisons, newest first. None of their results is read."""
+    sql = "SELECT id, name, status FROM runs WHERE kind IN ('optimize', 'compare') ORDER BY id DESC"
+    runs = Runs(store)
+    return [row["name"] for row in store.query(sql) if not status or runs.status_of(row) == status]
+
+
 class RunView:
     """A stored run, finished or not, of which each part is read only when it is asked for.
 
@@ -46,6 +64,7 @@ class RunView:
 
     def __init__(self, store: Store, record: RunRecord) -> None:
         self._store, self.record = store, record
+        self._marks: dict[str, dict[str, Mark]] = {}
 
     # Events.
 
@@ -163,6 +182,17 @@ class RunView:
             for case, body in self._rows(sql, iteration.candidate.id)
         }
 
+    def marks(self, iteration: Iteration) -> dict[str, Mark]:
+        """By the id of the case."""
+        # Not json_extract, which refuses a whole rollout for one NaN in it.
+        sql = "SELECT case_id, body FROM rollouts WHERE run = ? AND candidate = ?"
+        if (id := iteration.candidate.id) not in self._marks:
+            bodies = ((case, self._body(body)) for case, body in self._rows(sql, id))
+            self._marks[id] = {
+                case: Mark(body["output"], grade_from(body["grade"])) for case, body in bodies
+            }
+        return self._marks[id]
+
     def outcome(self, iteration: Iteration, case: Case) -> Outcome:
         sql = "SELECT body FROM rollouts WHERE run = ? AND candidate = ? AND case_id = ?"
         [(body,)] = self._rows(sql, iteration.candidate.id, case.id)
@@ -185,12 +215,10 @@ class RunView:
     def _validation_scores(self) -> dict[str, dict[str, float]]:
         """By candidate, and then by case."""
         held_out = {case.id for case in self.cases["validation"]}
-        sql = "SELECT candidate, case_id, json_extract(body, '$.grade.value') FROM rollouts"
-        scores: dict[str, dict[str, float]] = {}
-        for candidate, case, value in self._rows(f"{sql} WHERE run = ?"):
-            if case in held_out and value is not None:
-                scores.setdefault(candidate, {})[case] = value
-        return scores
+        return {
+            id: {case: mark.score for case, mark in self.marks(each).items() if case in held_out}
+            for id, each in self.by_id.items()
+        }
 
     # Spend and progress.
 
@@ -210,6 +238,20 @@ class RunView:
         sql = "SELECT DISTINCT role, model FROM calls WHERE run = ? ORDER BY role DESC, model"
         return [tuple(each) for each in self._rows(sql)]
 
+    @cached_property
+    def stop_reason(self) -> str | None:
+        """Why a run that is neither going nor finished stopped, or could not start."""
+        status = self.record.status
+        if status in ("running", "finished"):
+            return None
+        if stopped := self.latest(RunStopped):
+            return stopped.reason
+        if status == "created":
+            return None
+        if self._rows("SELECT 1 FROM runs WHERE id = ? AND status = 'running'"):
+            return "Its process ended with no warning. It was killed, or its machine went down."
+        return "No reason was recorded."
+
     def progress_mark(self) -> tuple[Any, ...]:
         """A value that is cheap to read, and different whenever the run's page would be."""
         [counts] = self._rows(
@@ -219,7 +261,7 @@ class RunView:
             "(SELECT total(length(status || why || summary)) FROM candidates WHERE run = ?1)"
         )
         record = self.record
-        return (record.id, record.created, record.status, record.spec, *counts)
+        return (record.id, record.created, record.status, record.spec, self.stop_reason, *counts)
 
     def _rows(self, sql: str, *values: Any) -> list[Any]:
         """The statement's first parameter is the run."""

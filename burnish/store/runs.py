@@ -125,6 +125,9 @@ class Runs:
         sql = "INSERT INTO events SELECT ?, kind, body FROM events WHERE run = ? AND kind = ?"
         self.store.many(sql, [(to.id, source.id, each.kind) for each in kinds])
 
+    def forget(self, record: RunRecord, kind: type["Event"]) -> None:
+        self.store.query("DELETE FROM events WHERE run = ? AND kind = ?", record.id, kind.kind)
+
     def set_spec(self, record: RunRecord, spec: Mapping[str, Any]) -> None:
         self.store.query("UPDATE runs SET spec = ? WHERE id = ?", to_json(spec), record.id)
 
@@ -183,9 +186,12 @@ class Runs:
 
     def _record(self, row: sqlite3.Row) -> RunRecord:
         fields = dict(row) | {key: json.loads(row[key] or "null") for key in ("spec", "result")}
-        if row["status"] == "running" and not self.is_claimed(row["id"]):
-            fields["status"] = "stopped"
+        fields["status"] = self.status_of(row)
         return RunRecord(**fields)
+
+    def status_of(self, row: sqlite3.Row) -> str:
+        killed = row["status"] == "running" and not self.is_claimed(row["id"])
+        return "stopped" if killed else str(row["status"])
 
 
 def _body_of(case: Case) -> str:

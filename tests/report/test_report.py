@@ -124,7 +124,7 @@ def test_a_run_with_no_test_claims_no_proof(server, open_report):
     page = open_report(scenes.number(server).name)
     assert page.locator("h1").inner_text() == "There is no held-out proof either way."
     assert page.locator(".interval").count() == 0
-    assert page.locator("#metrics label").count() == 1
+    assert page.locator("#metrics > .tabs > label").count() == 1
 
 
 def test_an_apps_case_opens_to_each_nodes_call(server, open_report):
