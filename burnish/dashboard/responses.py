@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial, wraps
 from typing import Any
+from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
@@ -13,6 +14,7 @@ from burnish.core import digest
 from burnish.dashboard.access import is_workbench, may_change
 from burnish.dashboard.processes import launched
 from burnish.dashboard.standing import Standing
+from burnish.redaction import hide_keys
 from burnish.report.pages import Templates
 from burnish.store import Store
 
@@ -35,7 +37,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
     values["editable"] = request.app.state.submissions.forms
     values |= {"here": request.url.path, "standing_of": partial(Standing, request.app.state.home)}
-    values["live_tag"] = getattr(request.state, "live_tag", None)
+    values |= {"live_tag": getattr(request.state, "live_tag", None), "status_code": status}
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
 
@@ -51,6 +53,11 @@ def live(request: Request, mark: object, make: Callable[[], Response]) -> Respon
     response = make()
     response.headers.update(tag)
     return response
+
+
+def download(name: str, text: str, media_type: str) -> Response:
+    saved_as = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+    return Response(hide_keys(text), 200, _HEADERS | saved_as, media_type)
 
 
 def see(path: str) -> Response:
