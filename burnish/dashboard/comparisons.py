@@ -18,6 +18,7 @@ from burnish.dashboard.entries import Entry
 from burnish.dashboard.form import Filled, in_form_terms, spec_with
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import live, page, see, store_of, with_form
+from burnish.dashboard.standing import mark_of
 from burnish.data.datasets import PREFIX, Datasets
 from burnish.errors import InputError
 from burnish.report.formats import moment
@@ -117,8 +118,10 @@ def _comparison(request: Request) -> Response:
 
 
 def _progress(request: Request, view: RunView, launch: processes.Launch | None) -> Response:
-    spec, failure = view.record.spec, ""
-    if launch and not (launch.alive or launch.stopping):
+    spec, failure = view.record.spec, view.stop_reason
+    if launch and (launch.alive or launch.stopping):
+        failure = None
+    elif launch and launch.note == mark_of(view):  # It ended before it got to the comparison.
         failure = launch.output.rpartition("\nError: ")[2].removeprefix("Error: ")
     notes = [*map(in_form_terms, (*spec.get("plan", {}).get("warnings", ()), *spec["notes"]))]
     values = {"record": view.record, "spent": view.spent, "launch": launch, "notes": notes}
@@ -136,9 +139,9 @@ def _result(request: Request, store: Store, record: RunRecord) -> Response:
 
 def _start(request: Request) -> Response:
     with store_of(request) as store:
-        record = _named(request, store)
+        mark = mark_of(RunView(store, record := _named(request, store)))
     if record.status in ("created", "stopped"):
-        processes.launch(store.home, record.name, "resume", "--", record.name)
+        processes.launch(store.home, record.name, "resume", "--", record.name, note=mark)
     return see(_address(record))
 
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from burnish.api.shipping import bundle_of
+from burnish.dashboard.deployments import live_now
 from burnish.dashboard.paging import Paging, number_in
 from burnish.dashboard.responses import download, explained, live, page, see, store_of
 from burnish.errors import InputError
@@ -40,7 +41,9 @@ def _runs(request: Request) -> Response:
         marks = [(view.record if view.record.result else view.progress_mark()) for view in views]
         values: dict[str, Any] = {"views": views, "paging": paging, "total": total}
         values |= {"text": text, "state": state, "states": _STATES, "home": store.home}
-        return live(request, [total, names, marks], lambda: page(request, "runs.html", **values))
+        values["live_now"] = serving = live_now(request)
+        mark = [total, names, marks, serving]
+        return live(request, mark, lambda: page(request, "runs.html", **values))
 
 
 def _of_a_run(make: Callable[[Request, dict[str, Any]], Response]) -> Callable[..., Response]:
