@@ -104,7 +104,8 @@ def surveyed(form: Filled, source: str) -> Survey | None:
         if (seen := survey(spec.data, spec.task, table)).doubt:
             raise InputError(seen.doubt)
     except InputError as error:
-        form.refuse(error, entries.DATA)
+        shown = () if seen is None else entries.ROLES
+        form.refuse(error, shown if source.startswith(PREFIX) else (*shown, *entries.READING))
     return seen
 
 

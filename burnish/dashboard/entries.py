@@ -39,9 +39,10 @@ class Entry:
 
 def _number(text: str) -> float:
     try:
-        return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+        number = int(text) if text.strip().isdecimal() else float(text)
     except ValueError:
         raise InputError(f"'{text}' is not a number. Write it like 600 or 0.5.") from None
+    return number if number % 1 else int(number)
 
 
 def _prose(text: str) -> str:
@@ -118,7 +119,8 @@ LOG = (
     Entry("disliked", "Disliked ratings", example="1, 2"),
 )
 FOLDED_COLUMNS = {"A log with feedback": LOG, "Groups and splits": MORE_COLUMNS}
-DATA = (*COLUMNS, *LOG, *MORE_COLUMNS, *READING)
+ROLES = (*COLUMNS, *LOG, *MORE_COLUMNS)
+DATA = (*ROLES, *READING)
 
 PROGRAM = (
     Entry("prompt", "Prompt", "prose", only="prompt individual", own_help="Sent exactly as typed. "

@@ -23,7 +23,7 @@ FOR_A_NEW_RUN = (*entries.PROGRAM, *entries.MORE_PROGRAM, *FOR_A_COPY)
 EVERY = (*entries.DATA, *FOR_A_NEW_RUN)
 _LABELS = {each.key: each.label for each in EVERY}
 _LABELS |= {"--evaluator": "Evaluator", "individual": "Individual"}
-_FOR_PYTHON = re.compile(r" \((?:[^()]|\([^()]*\))* in Python\)")
+_FOR_OTHER_DOORS = re.compile(r" \((?:--[^()]*|(?:[^()]|\([^()]*\))* in Python)\)")
 
 
 @dataclass
@@ -178,4 +178,4 @@ def in_form_terms(message: str) -> str:
         in_command = message.count("`", 0, flag.start()) % 2
         return f"\u201c{name}\u201d" if name and not in_command else flag[0]
 
-    return FLAG.sub(label, message := _FOR_PYTHON.sub("", message))
+    return FLAG.sub(label, message := _FOR_OTHER_DOORS.sub("", message))

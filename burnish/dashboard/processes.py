@@ -45,7 +45,7 @@ def launch(home: Path, name: str, *arguments: str, note: Any = None) -> bool:
             # A process's hash is that of its id and its starting time, so a reused id differs.
             entry = {"pid": child.pid, "identity": hash(psutil.Process(child.pid)), "note": note}
             write_file(_file(home, name, "json"), json.dumps(entry))
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise RunError(
             f"No process can be started for '{name}': {error}. Check that the disk has room and "
             f"that {home} can be written."

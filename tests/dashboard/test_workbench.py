@@ -71,7 +71,8 @@ def test_a_file_becomes_a_finished_run_which_is_continued_and_deleted(workbench,
     follow(page, "Add your data")
     upload(page, "cases.csv", (lab.folder / "cases.csv").read_bytes())
     expect(page.locator("#summary")).to_contain_text("80 cases for classification")
-    expect(page.locator("#classes b")).to_have_count(4)
+    queues = {row["queue"] for row in lab.server.world.cases(80)}
+    assert {*page.locator("#classes span").all_inner_texts()} == queues
     press(page, "Use this data")
 
     fill(page, prompt=prompt, model="target", base_url=lab.server.url, calls="many")
