@@ -4,12 +4,18 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from html import unescape
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+import burnish
+from burnish.evals import Label
 from burnish.store import Store, default_home
+from burnish.store.events import CasesDoubted
+from burnish.store.reader import RunView
+from burnish.store.runs import Runs
 from tests.report import scenes
 
 
@@ -150,3 +156,184 @@ def test_the_command_prints_its_address_and_stops_quietly():
         finally:
             ui.kill()
         assert "Traceback" not in ui.stderr.read()
+
+
+def listed(client, address):
+    """The ids of the cases at an address, through all of its pages."""
+    response = client.get(unescape(address))
+    assert response.status_code == 200
+    ids = re.findall(r'<details class="case" id="case-(\w+)"', response.text)
+    following = re.search(r'href="([^"]+)" rel="next"', response.text)
+    return ids + (listed(client, following[1]) if following else [])
+
+
+def splits_of(name):
+    with Store(read_only=True) as store:
+        cases = RunView(store, Runs(store).get(name)).cases
+    return {split: {case.id for case in found} for split, found in cases.items()}
+
+
+def fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    return page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_every_wrong_case_is_reached_with_its_reason_and_can_be_filtered(
+    dashboard, server, watched
+):
+    name, page = scenes.hard(server).name, watched.page
+    wrong = {id: each for id, each in scenes.outcomes(name).items() if each.grade.value < 1}
+    assert len(wrong) > 50 and wrong.keys() - scenes.outcomes(name, 0).keys()
+
+    def shown():
+        rows = page.locator(".case").evaluate_all("all => all.map(e => [e.id, e.textContent])")
+        return {id.removeprefix("case-"): text for id, text in rows}
+
+    def filtered():
+        with page.expect_navigation():
+            page.get_by_role("button", name="Filter").click()
+        return shown().keys()
+
+    page.goto(f"{dashboard.url}/runs/{name}")
+    with page.expect_navigation():
+        page.get_by_role("link", name="See and filter them all").click()
+    seen = shown()
+    while page.locator("[rel=next]").count():
+        with page.expect_navigation():
+            page.locator("[rel=next]").click()
+        seen |= shown()
+    assert seen.keys() == wrong.keys()
+    assert all(each.grade.feedback in seen[id] for id, each in wrong.items())
+
+    page.get_by_label("Split").select_option("test")
+    tested = wrong.keys() & splits_of(name)["test"]
+    assert filtered() == tested
+    case = wrong[min(tested)].rollout.case
+    page.get_by_label("Expected class").select_option(case.expected)
+    assert filtered() == {id for id in tested if wrong[id].rollout.case.expected == case.expected}
+    with page.expect_navigation():
+        page.get_by_text("Clear the filters").click()
+    page.get_by_label("Text").fill(case.text.upper()[:20])
+    assert filtered() == {case.id}
+    page.goto(f"{page.url}#case-{case.id}")
+    expect(page.locator(".case .side").last).to_be_visible()
+    assert fits_a_phone(page) and watched.complaints == []
+
+
+@pytest.mark.parametrize("scene", [scenes.classification, scenes.markup])
+def test_each_cell_of_each_matrix_leads_to_exactly_its_cases(dashboard, server, scene):
+    name = scene(server).name
+    cell = r'<a href="([^"]+)"><g class="cell \w+"><title>(.*?) → (.*?): (\d+)</title>'
+    cells = re.findall(cell, dashboard.client.get(f"/runs/{name}").text)
+    assert {"shared" in link for link, *_ in cells} == {True, False}
+    assert "(no label)" in {predicted for _, _, predicted, _ in cells}
+    for link, expected, predicted, count in cells[::5]:
+        ids = listed(dashboard.client, link)
+        found = scenes.outcomes(name, int(re.search(r"iteration=(\d+)", link)[1]))
+        given = None if predicted == "(no label)" else unescape(predicted)
+        pair = {"expected": unescape(expected), "predicted": given}
+        assert [found[id].grade.parts["label"].details for id in ids] == [pair] * int(count)
+
+
+def test_any_iterations_class_metrics_are_read_on_each_split(dashboard, server, watched):
+    name, page = scenes.classification(server, calls=300).name, watched.page
+    asked, splits = len(server.requests), splits_of(name)
+    page.goto(f"{dashboard.url}/runs/{name}")
+    page.locator(".matrix:visible .cell.wrong").first.click()
+    expect(page.locator("h1")).to_have_text("Cases of the start")
+    page.go_back()
+    for number in (0, 1, 2):
+        page.get_by_label("Iteration", exact=True).select_option(str(number))
+        with page.expect_navigation():
+            page.get_by_role("button", name="Show metrics").click()
+        for split, ids in splits.items():
+            own = [each for id, each in scenes.outcomes(name, number).items() if id in ids]
+            table = Label().metrics([each.grade.parts["label"] for each in own])["per_class"]
+            page.locator(f"#metrics-{split}-label").click()
+            basis = f"{len(own) or 'none'} of {'' if own else 'the '}{len(ids)} {split} cases"
+            assert basis in page.locator(".basis:visible").inner_text()
+            rows = page.locator(".classes:visible tr:has(td)").all_inner_texts()
+            assert {row.split()[0]: row.split()[1:5] for row in rows} == {
+                label: [
+                    *(f"{row[k]:.2f}" for k in ("f1", "precision", "recall")),
+                    str(row["support"]),
+                ]
+                for label, row in table.items()
+            }
+    assert fits_a_phone(page) and len(server.requests) == asked
+
+
+def test_tags_and_doubted_rows_are_filters_too(dashboard, server):
+    name = scenes.tagging(server).name
+    outcomes, cases = scenes.outcomes(name), f"/runs/{name}/cases"
+    spicy = {
+        id
+        for id, each in outcomes.items()
+        if "spicy" in each.rollout.case.expected and each.grade.value < 1
+    }
+    assert spicy and set(listed(dashboard.client, f"{cases}?class=spicy")) == spicy
+    never_run = min(splits_of(name)["train"] - outcomes.keys())
+    with Store() as store:
+        Runs(store).forget(Runs(store).get(name), CasesDoubted)
+        Runs(store).log(Runs(store).get(name), CasesDoubted([never_run]))
+    assert listed(dashboard.client, f"{cases}?show=doubted") == [never_run]
+    assert len(set(listed(dashboard.client, f"{cases}?show=all"))) == 80
+
+
+def test_a_bad_address_is_explained(dashboard, server):
+    scenes.number(server, calls=60)
+    for path, words in [
+        ("/runs/number/cases?iteration=99", "There is no iteration 99"),
+        ("/runs/number/metrics?iteration=-1", "There is no iteration -1"),
+        ("/runs/number/cases?page=two", "must be a number"),
+        ("/runs/number/cases?show=odd", "choose from wrong, fixed"),
+        ("/runs/number/cases?split=dev", "choose from train"),
+        ("/runs/number/cases?class=4", "answers are not labels"),
+        ("/?state=odd", "choose from running"),
+    ]:
+        response = dashboard.client.get(path)
+        assert (response.status_code, words in response.text) == (400, True)
+    assert listed(dashboard.client, "/runs/number/cases?show=all&page=99")
+
+
+def test_the_winner_is_copied_exactly_and_downloaded_as_it_is_exported(
+    dashboard, server, watched, command, tmp_path
+):
+    prompt, page = scenes.demos(server).prompts["main"], watched.page
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(f"{dashboard.url}/runs/demos")
+    page.get_by_role("button", name="Copy with demos").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    turns = [f"User:\n{each.inputs['text']}\n\nAssistant:\n{each.output}" for each in prompt.demos]
+    assert page.evaluate("navigator.clipboard.readText()") == "\n\n".join([prompt.text, *turns])
+    with page.expect_download() as download:
+        page.get_by_text("Download the prompts file").click()
+    command("export", "demos", "--out", "exported.json")
+    assert download.value.path().read_bytes() == (tmp_path / "exported.json").read_bytes()
+    assert download.value.suggested_filename == "demos.prompts.json"
+
+
+def test_a_long_list_of_runs_is_searched_and_paged_and_fits_a_phone(dashboard, server, watched):
+    scenes.out_of_credit(server, 1)
+    rows = [{"text": f"Row {n}", "expected": "yes", "old": "no", "new": "yes"} for n in range(9)]
+    burnish.compare(rows, "column:old", "column:new", task="classification", name="old + new")
+    with Store() as store:
+        spec = Runs(store).get("cut short").spec
+        for number in range(120):
+            Runs(store).create(f"{'É' * 90} n{number}", spec, {})
+    page, links = watched.page, watched.page.locator(".run-list a")
+    page.goto(dashboard.url)
+    assert links.count() == 50 and links.first.inner_text().endswith("n119")
+    assert fits_a_phone(page)
+    page.get_by_label("Page 3").click()
+    expect(links).to_have_count(22)
+    assert links.nth(20).get_attribute("href") == "/comparisons/old%20%2B%20new"
+    assert "+1.00" in page.locator("tr", has_text="old + new").inner_text()
+    page.get_by_label("Name").fill("N11 éé")
+    page.keyboard.press("Enter")
+    expect(links).to_have_count(11)
+    page.get_by_label("Name").fill("")
+    page.get_by_label("State").select_option("stopped")
+    page.get_by_role("button", name="Search").click()
+    expect(links).to_have_text(["cut short"])
+    assert "No credit." in page.locator(".run-list").inner_text()

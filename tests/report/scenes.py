@@ -6,13 +6,18 @@ import re
 from itertools import count
 from typing import TypedDict
 
+import pytest
+from aiohttp import web
 from langchain_core.prompts import ChatPromptTemplate
 from langgraph.graph import StateGraph
 
 import burnish
 from burnish.chat import Episodes, MaxCharacters, SimulatedUser, Turns
 from burnish.core import Case
-from burnish.evals import Judge, Label, Number, Structured
+from burnish.evals import Exact, Judge, Label, MultiLabel, Number, Structured
+from burnish.store import Store
+from burnish.store.reader import RunView
+from burnish.store.runs import Runs
 from tests.support.chat import is_reflection, obliging, system_of
 from tests.support.server import text_of
 
@@ -69,6 +74,13 @@ def run(server, name, program, cases, evaluators, calls, **options):
     return burnish.optimize(program, cases, evaluators, name=name, **options)
 
 
+def outcomes(name, number=None):
+    """What the store holds of an iteration, by default the winner."""
+    with Store(read_only=True) as store:
+        view = RunView(store, Runs(store).get(name))
+        return view.outcomes(view.best if number is None else view.iterations[number])
+
+
 def requests(rows, right, extra=""):
     text = "Request {}: could you look into this for me before Friday?{}"
     return [Case({"text": text.format(n, extra)}, right(n)) for n in range(rows)]
@@ -100,6 +112,55 @@ def many_classes(server, calls=500):
     faults = "late lost declined pending charged_twice reverted limit fee wrong_rate blocked other"
     labels = [f"{thing}_{fault}" for thing in things for fault in faults.split()]
     return classify(server, "many-classes", labels, 77 * 8, calls)
+
+
+def hard(server, calls=400):
+    """At its best the model is wrong on half of the cases."""
+
+    def right(number):
+        return ("billing", "bug", "login", "returns", "sales")[number % 5]
+
+    task = "Route the ticket."
+    teach(server, task, lambda number: right(number + number % 2), lambda number, rng: "Hm")
+    return run(server, "hard", task, requests(300, right), [Label()], calls)
+
+
+def tagging(server, calls=160):
+    tags = ["spicy", "vegan", "cheap", "quick"]
+
+    def right(number):
+        return [tags[number % 4], tags[(number + 1 + number % 3) % 4]]
+
+    def wrong(number, rng):
+        return rng.choice([json.dumps(right(number)[:1]), json.dumps(tags[:3]), "Sorry!"])
+
+    task = "Tag the dish."
+    teach(server, task, lambda number: json.dumps(right(number)), wrong)
+    return run(server, "tagging", task, requests(80, right), [MultiLabel()], calls)
+
+
+def demos(server, calls=120):
+    """Only demos help. The prompt has characters that a page does not show as they are."""
+
+    def script(body):
+        number = int(re.findall(r"Request (\d+)", text_of(body))[-1])
+        return ("even", "odd")[number % 2] if len(body["messages"]) > 2 else "Hmm."
+
+    server.script, task = script, "Say <b>odd</b> or 'even'.\x1b\nBe brief."
+    cases = requests(60, lambda number: ("even", "odd")[number % 2], " " + "long " * 500)
+    return run(server, "demos", task, cases, [Label()], calls, strategy="demos")
+
+
+def out_of_credit(server, answers=40, name="cut short"):
+    def script(body):
+        if len(server.requests) > last:
+            error = {"message": "No credit.", "code": "insufficient_quota"}
+            return web.json_response({"error": error}, status=429)
+        return "<prompt>Be right.</prompt>" if body["model"] == "rewriter" else "no"
+
+    server.script, server.passes_trial, last = script, False, len(server.requests) + answers
+    with pytest.raises(burnish.RunError):
+        run(server, name, "Answer.", requests(80, str), [Exact()], 300)
 
 
 def extraction(server, calls=120):

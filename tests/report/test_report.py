@@ -1,9 +1,7 @@
 import re
 
 import pytest
-from aiohttp import web
 
-import burnish
 from burnish.core import Candidate, Case, Prompt
 from burnish.core.loops import synchronous
 from burnish.evals import Exact
@@ -177,17 +175,10 @@ def test_where_nothing_wins_the_start_stays(simulate, open_report):
 
 @pytest.mark.parametrize("answers", [1, 40])
 def test_a_stopped_run_has_a_report_that_says_how_to_go_on(server, open_report, answers):
-    def script(body):
-        if len(server.requests) > answers:
-            error = {"message": "No credit.", "code": "insufficient_quota"}
-            return web.json_response({"error": error}, status=429)
-        return "<prompt>Be right.</prompt>" if body["model"] == "rewriter" else "no"
-
-    server.script, server.passes_trial = script, False
-    with pytest.raises(burnish.RunError):
-        scenes.run(server, "cut short", "Answer.", scenes.requests(80, str), [Exact()], 300)
+    scenes.out_of_credit(server, answers)
     page = open_report("cut short")
     assert page.locator("h1").inner_text() == "The run stopped before its verdict."
+    assert "No credit." in page.locator("#stop-reason").inner_text()
     assert page.locator(".command").inner_text() == "burnish resume 'cut short'"
     assert page.locator("#spent dd").first.inner_text() == f"{answers} of 300"
 
@@ -268,3 +259,28 @@ def test_a_conversation_is_shown_turn_by_turn_with_its_image(server, open_report
     for shown in (first.locator("img").first, page.locator(".demos img:visible").first):
         shown.scroll_into_view_if_needed()
         assert shown.evaluate("async image => (await image.decode(), image.naturalWidth)") == 16
+
+
+def test_a_file_lists_every_wrong_case_or_says_where_the_rest_are(server, open_report, monkeypatch):
+    name = scenes.hard(server).name
+    wrong = [each for each in scenes.outcomes(name).values() if each.grade.value < 1]
+    panel = open_report(name).locator("#cases-wrong-panel")
+    rows = panel.locator(".case, .brief tr:has(td)").all_text_contents()
+    assert len(rows) == len(wrong) > 50
+    for each in wrong:
+        assert any(each.rollout.case.text in row and each.grade.feedback in row for row in rows)
+
+    monkeypatch.setattr("burnish.report.case_rows._MOST_BRIEF_CHARACTERS", 1000)
+    panel = open_report(name).locator("#cases-wrong-panel")
+    left = len(wrong) - panel.locator(".case, .brief tr:has(td)").count()
+    assert f"The other {left} are in the dashboard" in panel.inner_text()
+
+
+def test_one_click_selects_the_winner_with_its_demos_uncut(server, open_report):
+    demos = scenes.demos(server).prompts["main"].demos
+    page = open_report("demos")
+    page.get_by_text("The whole prompt").click()
+    page.locator(".copyable .text").click()
+    selected = page.evaluate("getSelection().toString()")
+    assert demos and selected.startswith("Say <b>odd</b>")
+    assert all(f"{each.inputs['text']}\n\nAssistant:\n{each.output}" in selected for each in demos)
