@@ -9,6 +9,8 @@ from burnish.api.build import spec_of
 from burnish.api.lifecycle import Derived, continued, duplicated, result_of, sequel_of
 from burnish.core import Case, as_text
 from burnish.core.content import conversation_in
+from burnish.core.logged import COLUMN as LOGGED
+from burnish.core.logged import logged
 from burnish.core.text import fold, quote, refuse_keys
 from burnish.data import Table
 from burnish.data.columns import parsed
@@ -18,7 +20,7 @@ from burnish.errors import InputError
 from burnish.evals import Function, from_spec
 from burnish.runs.plan import make_plan
 from burnish.store import Store
-from burnish.store.events import CasesDoubted, RowCorrected
+from burnish.store.events import RowCorrected
 from burnish.store.reader import RunView
 from burnish.store.runs import RunRecord, Runs
 
@@ -54,10 +56,8 @@ class Corrections:
         return [self._placed[id] for id in self.expected]
 
     @property
-    def doubted(self) -> list[PlacedCase]:
-        """Those that the search took to be mislabelled, and that have no correction."""
-        ids = dict.fromkeys(id for each in self._view.events(CasesDoubted) for id in each.cases)
-        return [self._placed[id] for id in ids if id in self._placed and id not in self.expected]
+    def of_a_log(self) -> bool:
+        return any(logged(each.case) for each in self._placed.values())
 
     @property
     def labels(self) -> list[str]:
@@ -117,7 +117,7 @@ class Corrections:
         if not (new := self.expected):
             raise InputError(f"No row of '{self._record.name}' is corrected yet; correct one.")
         return {
-            split: [replace(c, expected=new[c.id]) if c.id in new else c for c in cases]
+            split: [_corrected(c, new[c.id]) if c.id in new else c for c in cases]
             for split, cases in self._view.cases.items()
         }
 
@@ -148,6 +148,8 @@ class Corrections:
 
     def save_as(self, name: str) -> dict[str, Any]:
         """A named data set with every column, whose rows are marked with their sides."""
+        if self.of_a_log:
+            raise InputError("A data set would lose a log's feedback; create the next experiment.")
         data, parts = self._record.spec["data"], self._rows()
         first, column = parts["train"][0], data.get("expected") or "expected"
         rows = [{**c.inputs, column: c.expected, **c.extra} for p in parts.values() for c in p]
@@ -177,6 +179,12 @@ class Corrections:
         )
         related = f" The column {quote(group)} marks related rows." if group else ""
         return f"These are the rows of '{name}', with corrections. {sides}{related}"
+
+
+def _corrected(case: Case, expected: Any) -> Case:
+    """A log's row no longer expects the reply that its user approved."""
+    marked = {LOGGED: {**case.extra[LOGGED], "corrected": True}} if logged(case) else {}
+    return Case(case.inputs, expected, {**case.extra, **marked})
 
 
 def _can_mark(rows: Sequence[Mapping[str, Any]]) -> bool:

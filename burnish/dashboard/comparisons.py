@@ -42,7 +42,7 @@ _MORE = (
     Entry("expected", "Expected output", "exact", "Automatic", own_help="The column of right "
           "answers. Write none if it holds only what your app replied."),
     Entry("group", "Related rows", "exact", "None"),
-    entries.NAME,
+    Entry("name", "Name", example="Automatic", own_help="A name for the comparison."),
     *entries.READING,
 )
 # fmt: on
@@ -55,9 +55,9 @@ def _choose(request: Request, form: Filled | None = None) -> Response:
         runs = [each.name for each in reversed(Runs(store).all()) if each.result]
         values = {"comparisons": Runs(store).all("compare")[::-1], "rows": _rows(store)}
     sides = {
-        f"{kind}:{name}": f"{name}: {what}"
+        f"{kind}:{name}": f"{what} of {name}"
         for name in runs
-        for kind, what in (("run", "winner"), ("start", "starting prompt"))
+        for kind, what in (("run", "Winner"), ("start", "Starting prompt"))
     }
     usual = {"a": f"start:{runs[0]}", "b": f"run:{runs[0]}"} if runs else {}
     form = form or Filled.of((usual | dict(request.query_params)).items())

@@ -4,10 +4,12 @@ import pytest
 
 import burnish
 from burnish.api.corrections import Corrections
+from burnish.core.logged import logged
 from burnish.data import load_cases
 from burnish.errors import InputError
 from burnish.store import Store
 from burnish.store.runs import Runs
+from tests.support import kitchen
 from tests.support.sim_world import START_PROMPT
 
 
@@ -129,3 +131,17 @@ def test_conversations_with_nothing_held_out_are_saved_once_and_as_they_were(ser
         (c.inputs, "Another reply" if c == case else c.expected)
         for c in splits_of(store, "old")["train"]
     ]
+
+
+def test_a_logs_corrected_row_is_no_longer_an_approved_reply(server, store):
+    kitchen.serve(server)
+    options = {"model": server.model(), "budget": burnish.Budget(200), "name": "old"}
+    burnish.optimize(kitchen.PROMPT, kitchen.log(), **kitchen.COLUMNS, **options)
+    corrections = Corrections(store, Runs(store).get("old"))
+    case = next(each for each in splits_of(store, "old")["train"] if logged(each).liked)
+    corrections.correct(case.id, "Use 200 grams.")
+    with pytest.raises(InputError, match="would lose a log's feedback"):
+        corrections.save_as("mended")
+    new = corrections.next_experiment(from_winner=False).create(store, None)
+    [row] = [each for each in splits_of(store, new.name)["train"] if each.text == case.text]
+    assert row.expected == "Use 200 grams." and logged(row).corrected
