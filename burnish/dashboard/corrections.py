@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -15,7 +16,6 @@ from burnish.dashboard.controls import address_of_run, run_named
 from burnish.dashboard.form import in_form_terms
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import page, see, store_of, with_form
-from burnish.data.datasets import PREFIX
 from burnish.errors import InputError
 from burnish.report.sections import Gallery
 
@@ -74,7 +74,7 @@ def _save(request: Request, form: FormData) -> Response:
             saved = corrections.save_as(str(form.get("dataset", "")).strip())
         except InputError as error:
             return _listed(request, form, 400, dataset=str(error))
-    return see(f"/data/view?source={PREFIX}{saved['name']}")
+    return see(f"/data/{quote(saved['name'])}")
 
 
 ROUTES = [

@@ -36,7 +36,7 @@ def test_a_row_is_corrected_for_the_next_run(lab, workbench, watched):
     page.locator("#corrections li", has_text=slip).get_by_role("button", name="Undo").click()
     expect(page.locator("#corrections li")).to_have_count(1)
     page.get_by_role("button", name="Save the data set").click()
-    page.wait_for_url("**/data/view?*")
+    expect(page.locator("main")).to_contain_text("Each stays on its side")
     saved = lab.json("cases", "dataset:old-corrected")
     assert {row["text"]: row["queue"] for row in saved} == before | {text: label}
 
