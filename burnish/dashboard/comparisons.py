@@ -125,7 +125,7 @@ def _progress(request: Request, view: RunView, launch: processes.Launch | None) 
         failure = launch.output.rpartition("\nError: ")[2].removeprefix("Error: ")
     notes = [*map(in_form_terms, (*spec.get("plan", {}).get("warnings", ()), *spec["notes"]))]
     values = {"record": view.record, "spent": view.spent, "launch": launch, "notes": notes}
-    return page(request, "comparing.html", failure=failure, gallery=Gallery(), **values)
+    return page(request, "comparing.html", 200, failure=failure, gallery=Gallery(), **values)
 
 
 def _result(request: Request, store: Store, record: RunRecord) -> Response:
@@ -180,7 +180,7 @@ def _question(request: Request) -> Response:
     values = {"record": record, "labelling": labelling, "question": question, "batch": BATCH}
     values["since"] = len(labelling.rows.labels) if since is None else since
     notice = _STALE if "stale" in request.query_params else ""
-    return page(request, "label.html", notice=notice, gallery=Gallery(), **values)
+    return page(request, "label.html", 200, notice=notice, gallery=Gallery(), **values)
 
 
 @with_form
