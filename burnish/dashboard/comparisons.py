@@ -42,7 +42,7 @@ _MORE = (
     Entry("expected", "Expected output", "exact", "Automatic", own_help="The column of right "
           "answers. Write none if it holds only what your app replied."),
     Entry("group", "Related rows", "exact", "None"),
-    entries.NAME,
+    Entry("name", "Name", example="Automatic", own_help="A name for the comparison."),
     *entries.READING,
 )
 # fmt: on
@@ -55,9 +55,9 @@ def _choose(request: Request, form: Filled | None = None) -> Response:
         runs = [each.name for each in reversed(Runs(store).all()) if each.result]
         values = {"comparisons": Runs(store).all("compare")[::-1], "rows": _rows(store)}
     sides = {
-        f"{kind}:{name}": f"{name}: {what}"
+        f"{kind}:{name}": f"{what} of {name}"
         for name in runs
-        for kind, what in (("run", "winner"), ("start", "starting prompt"))
+        for kind, what in (("run", "Winner"), ("start", "Starting prompt"))
     }
     usual = {"a": f"start:{runs[0]}", "b": f"run:{runs[0]}"} if runs else {}
     form = form or Filled.of((usual | dict(request.query_params)).items())
@@ -125,7 +125,7 @@ def _progress(request: Request, view: RunView, launch: processes.Launch | None) 
         failure = launch.output.rpartition("\nError: ")[2].removeprefix("Error: ")
     notes = [*map(in_form_terms, (*spec.get("plan", {}).get("warnings", ()), *spec["notes"]))]
     values = {"record": view.record, "spent": view.spent, "launch": launch, "notes": notes}
-    return page(request, "comparing.html", failure=failure, gallery=Gallery(), **values)
+    return page(request, "comparing.html", 200, failure=failure, gallery=Gallery(), **values)
 
 
 def _result(request: Request, store: Store, record: RunRecord) -> Response:
@@ -180,7 +180,7 @@ def _question(request: Request) -> Response:
     values = {"record": record, "labelling": labelling, "question": question, "batch": BATCH}
     values["since"] = len(labelling.rows.labels) if since is None else since
     notice = _STALE if "stale" in request.query_params else ""
-    return page(request, "label.html", notice=notice, gallery=Gallery(), **values)
+    return page(request, "label.html", 200, notice=notice, gallery=Gallery(), **values)
 
 
 @with_form
