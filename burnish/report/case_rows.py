@@ -39,7 +39,7 @@ class CaseRow(NamedTuple):
     @property
     def texts(self) -> list[str]:
         """The input, the expected output, the answer and the reason."""
-        output, reason = (self.own.output, self.own.grade.feedback) if self.own else ("", "")
+        output, reason = (self.own.output, self.own.reason) if self.own else ("", "")
         return [self.case.text, as_text(self.case.expected), as_text(output), reason]
 
 
@@ -151,13 +151,13 @@ class Classes:
         if isinstance(self._evaluator, MultiLabel):
             return self._evaluator.wanted(row.case)
         if row.own:  # Of several right labels, the matrix counts the one that was given.
-            return [row.own.grade.parts[self.name].details["expected"]]
+            return [row.own.parts[self.name].details["expected"]]
         return self._evaluator.accepted(row.case)[:1]
 
     def predicted(self, row: CaseRow) -> Sequence[str]:
         if row.own is None:
             return []
-        details = row.own.grade.parts[self.name].details
+        details = row.own.parts[self.name].details
         given = details["given" if isinstance(self._evaluator, MultiLabel) else "predicted"]
         return [UNLABELLED] if given is None else [given] if isinstance(given, str) else given
 

@@ -60,7 +60,7 @@ class Sheet:
         return [[s.value for s in side if s.value is not None] for side in self._scores(name)]
 
     def _scores(self, name: str) -> list[list[Score]]:
-        return [[each.grade.parts[name] for each in side] for side in self.sides.values()]
+        return [[each.parts[name] for each in side] for side in self.sides.values()]
 
 
 @dataclass(frozen=True)

@@ -140,14 +140,10 @@ def outcome_from(body: dict[str, Any], case: Case) -> Outcome:
     calls = [Call(**call | {"reply": Reply(**call["reply"])}) for call in body["calls"]]
     for message in (message for call in calls for message in call.messages):
         message["content"] = sys.intern(message["content"])  # A prompt recurs in every rollout.
+    parts = {name: Score(**score) for name, score in body["grade"]["parts"].items()}
     steps = [Step(**step) for step in _unpacked(body["steps"])] if body.get("steps") else ()
     rollout = Rollout(case, body["output"], calls, body["error"], steps)
-    return Outcome(rollout, grade_from(body["grade"]))
-
-
-def grade_from(body: Any) -> Grade:
-    parts = {name: Score(**score) for name, score in body["parts"].items()}
-    return Grade(**body | {"parts": parts})
+    return Outcome(rollout, Grade(**body["grade"] | {"parts": parts}))
 
 
 def _packed(whole: Any) -> list[Any]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from burnish.core import Candidate, Case, Grade, Outcome, Spend
+from burnish.core import Candidate, Case, Outcome, Score, Spend
 from burnish.core.content import Images, images_in
 from burnish.core.prompt import prompts_to_dict
 from burnish.errors import InputError
 from burnish.store.database import Store
 from burnish.store.events import E, RoundEnded, RunStopped, WinnerChosen
-from burnish.store.history import candidate_from, grade_from, outcome_from
+from burnish.store.history import candidate_from, outcome_from
 from burnish.store.images import has_references, restored
 from burnish.store.runs import Calls, RunRecord, Runs
 
@@ -42,11 +42,9 @@ class Mark(NamedTuple):
     """A rollout's answer and its grade. Without the calls, thousands are quick to read."""
 
     output: Any
-    grade: Grade
-
-    @property
-    def score(self) -> float:
-        return self.grade.value or 0.0
+    score: float
+    reason: str
+    parts: Mapping[str, Score]
 
 
 def run_names(store: Store, status: str = "") -> list[str]:
@@ -187,10 +185,7 @@ class RunView:
         # Not json_extract, which refuses a whole rollout for one NaN in it.
         sql = "SELECT case_id, body FROM rollouts WHERE run = ? AND candidate = ?"
         if (id := iteration.candidate.id) not in self._marks:
-            bodies = ((case, self._body(body)) for case, body in self._rows(sql, id))
-            self._marks[id] = {
-                case: Mark(body["output"], grade_from(body["grade"])) for case, body in bodies
-            }
+            self._marks[id] = {case: _mark(self._body(body)) for case, body in self._rows(sql, id)}
         return self._marks[id]
 
     def outcome(self, iteration: Iteration, case: Case) -> Outcome:
@@ -266,6 +261,16 @@ class RunView:
     def _rows(self, sql: str, *values: Any) -> list[Any]:
         """The statement's first parameter is the run."""
         return self._store.query(sql, self.record.id, *values)
+
+
+def _mark(body: Mapping[str, Any]) -> Mark:
+    grade, parts = body["grade"], {}
+    for name, fields in grade["parts"].items():
+        # It was searched for keys when it was made, which would take most of the time here.
+        parts[name] = score = object.__new__(Score)
+        for field, value in fields.items():
+            object.__setattr__(score, field, value)
+    return Mark(body["output"], grade["value"] or 0.0, grade["feedback"], parts)
 
 
 def _does_as_well(own: Mapping[str, float], bar: Mapping[str, float]) -> bool:

@@ -16,6 +16,7 @@ from burnish.report.pages import run_page
 from burnish.store import Store
 from burnish.store.events import RunStopped
 from burnish.store.runs import Runs
+from burnish.strategies.climb import Reflect
 from tests.report import scenes
 
 
@@ -35,6 +36,7 @@ def test_each_stop_gives_its_own_reason_and_not_an_earlier_one(server, command, 
     async def hang(body):
         asked.set()
         await asyncio.sleep(60)
+        return "Late."
 
     server.script = hang
     with subprocess.Popen([sys.executable, "-m", "burnish", "resume", "job"]) as process:
@@ -49,7 +51,7 @@ def test_each_stop_gives_its_own_reason_and_not_an_earlier_one(server, command, 
 
 
 def test_an_unforeseen_error_is_stored_without_its_key(server, command):
-    class Broken(burnish.Reflect):
+    class Broken(Reflect):
         async def propose(self, search):
             raise KeyError("sk-abcdefghij0123456789")
 
