@@ -19,12 +19,7 @@ from burnish.report.story import Story
 from burnish.store.reader import Iteration, RunView, run_names
 from burnish.store.runs import Runs
 
-_STATES = {
-    "running": "Running",
-    "stopped": "Stopped",
-    "created": "Not started",
-    "finished": "Finished",
-}
+_STATES = ("created", "running", "stopped", "finished")
 
 
 def _runs(request: Request) -> Response:

@@ -150,16 +150,18 @@ class Classes:
     def expected(self, row: CaseRow) -> Sequence[str]:
         if isinstance(self._evaluator, MultiLabel):
             return self._evaluator.wanted(row.case)
-        if row.own:  # Of several right labels, the matrix counts the one that was given.
-            return [row.own.parts[self.name].details["expected"]]
+        if details := self._details(row):
+            return [details["expected"]]  # Of several right labels, the one that was given.
         return self._evaluator.accepted(row.case)[:1]
 
     def predicted(self, row: CaseRow) -> Sequence[str]:
-        if row.own is None:
+        if not (details := self._details(row)):
             return []
-        details = row.own.parts[self.name].details
         given = details["given" if isinstance(self._evaluator, MultiLabel) else "predicted"]
         return [UNLABELLED] if given is None else [given] if isinstance(given, str) else given
+
+    def _details(self, row: CaseRow) -> Mapping[str, Any]:
+        return row.own.parts[self.name].details if row.own else {}
 
 
 @dataclass(frozen=True)

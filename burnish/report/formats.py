@@ -1,5 +1,6 @@
 """Figures and long texts as a reader sees them."""
 
+import re
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -54,6 +55,11 @@ def file_name(source: str) -> str:
     return PurePath(source).name
 
 
+def without_urls(text: str) -> str:
+    """An error may name a server, which a report that is passed around need not tell."""
+    return re.sub(r"\w+://\S*[\w/]", "[address]", text)
+
+
 def percent(share: float | None) -> str:
     """A length for SVG."""
     return f"{100 * min(1.0, max(0.0, share or 0.0)):.1f}%"
@@ -73,4 +79,16 @@ def address(path: str, query: Mapping[str, Any]) -> str:
     return f"{quote(path)}?{given}" if given else quote(path)
 
 
-FILTERS = (address, score, signed, whole, dollars, duration, moment, percent, abridged, file_name)
+FILTERS = (
+    address,
+    score,
+    signed,
+    whole,
+    dollars,
+    duration,
+    moment,
+    percent,
+    abridged,
+    file_name,
+    without_urls,
+)

@@ -289,7 +289,7 @@ def test_a_bad_address_is_explained(dashboard, server):
         ("/runs/number/cases?show=odd", "choose from wrong, fixed"),
         ("/runs/number/cases?split=dev", "choose from train"),
         ("/runs/number/cases?class=4", "answers are not labels"),
-        ("/?state=odd", "choose from running"),
+        ("/?state=odd", "choose from created"),
     ]:
         response = dashboard.client.get(path)
         assert (response.status_code, words in response.text) == (400, True)

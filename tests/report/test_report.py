@@ -179,6 +179,7 @@ def test_a_stopped_run_has_a_report_that_says_how_to_go_on(server, open_report, 
     page = open_report("cut short")
     assert page.locator("h1").inner_text() == "The run stopped before its verdict."
     assert "No credit." in page.locator("#stop-reason").inner_text()
+    assert server.url not in page.content()
     assert page.locator(".command").inner_text() == "burnish resume 'cut short'"
     assert page.locator("#spent dd").first.inner_text() == f"{answers} of 300"
 
