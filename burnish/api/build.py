@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from burnish.api.data import are_cases, cases_in, origin_of, table_at
+from burnish.api.data import are_cases, cases_in, marks_of, origin_of, table_at
 from burnish.api.spec import EvolutionSettings, RunSpec, given
 from burnish.core import Case, Prompt
 from burnish.core.assertions import have_assertions
@@ -19,7 +19,6 @@ from burnish.core.text import series
 from burnish.data import infer_task
 from burnish.data.groups import cells_of
 from burnish.data.lists import list_warnings
-from burnish.data.logs import Log
 from burnish.errors import InputError
 from burnish.evals import default_evaluators, from_spec
 from burnish.evals.assertions import Assertions
@@ -100,8 +99,7 @@ def build(spec: RunSpec) -> Experiment:
 
 def _marking_columns(spec: RunSpec, cases: Sequence[Case]) -> dict[str, str]:
     """The columns of groups and of the user's own split. A stored run keeps its own."""
-    named = cases.columns if isinstance(cases, Log) else spec.data  # A log may find its own group.
-    columns = {key: name for key in ("group", "split") if (name := getattr(named, key))}
+    columns = marks_of(spec.data, cases)
     for key, name in columns.items():
         if spec.stored and spec.stored.spec["data"].get(key) != name:
             raise InputError(

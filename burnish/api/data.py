@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -12,7 +13,7 @@ from burnish.data import Cases, Reading, Table, cases_from, read_table
 from burnish.data.logs import Log, LogColumns, log_from
 from burnish.data.shapes import offers
 
-_NOT_FILES = ("dataset:", "langsmith:")
+_NOT_FILES = ("dataset:", "langsmith:", "langsmith-project:")
 _OF_A_LOG = ("predicted", "rating", "comment", "liked", "disliked")
 
 
@@ -34,7 +35,10 @@ def stem_of(source: Any) -> str:
 def table_at(data: DataSection) -> Table:
     columns = tuple(data.columns) if data.columns else None
     reading = Reading(data.encoding, data.separator, data.header_row, columns, data.sheet)
-    return read_table(data.source, reading)
+    reading = replace(reading, limit=data.limit, since=data.since, until=data.until)
+    log = {key: getattr(data, key) for key in (*_OF_A_LOG, "group", "split")}
+    expected = False if data.expected == "none" else data.expected
+    return read_table(data.source, reading, **log, expected=expected)
 
 
 def cases_in(
@@ -55,7 +59,7 @@ def cases_in(
         expected = earlier["expected"]
     if expected == "none" and expected not in table.columns:
         expected = False
-    if log := _log_columns(table, data, earlier or {}):
+    if (log := _log_columns(table, data, earlier or {})) or table.roles:
         alone = data.group == "none" and "none" not in table.columns
         log |= {"predicted": log.get("predicted", predicted), "split": data.split}
         columns = LogColumns(**log, expected=expected, group=False if alone else data.group)
@@ -78,6 +82,15 @@ def _log_columns(table: Table, data: DataSection, earlier: Mapping[str, Any]) ->
     kept = {key: earlier[key] for key in _OF_A_LOG if key in earlier}
     fits = all(offers(table, name) for name in kept.values() if isinstance(name, str))
     return kept if fits else {}
+
+
+def marks_of(data: DataSection, cases: Sequence[Case]) -> dict[str, str]:
+    """The columns of groups and of the user's own split. A log may have found its own."""
+    keys = ("group", "split")
+    given = {key: name for key in keys if (name := getattr(data, key))}
+    if not isinstance(cases, Log):
+        return given
+    return cases.columns.named(*keys) | (given if cases is data.source else {})
 
 
 def origin_of(source: Any, cases: Sequence[Case]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ are the file's tables. Nothing here imports LangChain.
 
 import os
 from collections.abc import Mapping
+from datetime import date, datetime
 from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, Literal, Self, get_args
@@ -113,6 +114,7 @@ Texts = Annotated[list[str] | None, 'a list of texts, such as ["a", "b"]']
 Ratings = Annotated[
     list[str | bool | int | float] | None, 'a list of ratings, such as [4, 5] or ["70..100"]'
 ]
+Moment = Annotated[str | datetime | date | None, 'a time, such as "2026-03-01" or "7d"']
 Whole = Annotated[int | None, "a whole number"]
 Amount = Annotated[int | float | None, "a number above zero"]
 Margin = Annotated[float | None, Field(gt=0, lt=1), "a number above 0 and below 1, such as 0.05"]
@@ -140,7 +142,9 @@ Prices = Annotated[
 class DataSection(Section):
     """Where the cases are, and how to read them."""
 
-    source: Location = about("A data file, such as CSV, JSONL or Parquet, or dataset:NAME.")
+    source: Location = about(
+        "A data file, such as CSV, JSONL or Parquet; dataset:NAME; or langsmith-project:NAME."
+    )
     inputs: Texts = about("The input columns.")
     expected: Annotated[str | Literal[False] | None, 'a column\'s name, or "none"'] = about(
         'The column of expected outputs, or "none".'
@@ -157,6 +161,9 @@ class DataSection(Section):
     comment: Text = about("A log's column of users' comments.")
     liked: Ratings = about("The ratings that mean liked, where their scale is not clear.")
     disliked: Ratings = about("The ratings that mean disliked.")
+    limit: Count = about("The most runs to read from a LangSmith project, newest first.")
+    since: Moment = about("Read the project's runs from this time on.")
+    until: Moment = about("Read the project's runs from before this time.")
 
 
 class ModelsSection(CallSettings):

@@ -12,7 +12,6 @@ from burnish.cli.options import (
     DataOptions,
     LogOptions,
     SplitOptions,
-    flag_values,
     grouped,
     with_flags,
 )
@@ -55,7 +54,14 @@ def cases(
         found = cases_in(table, section)
     except InputError as doubt:
         unknown = set(reading.inputs or ()) - set(table.columns)
-        if unknown or flag_values(log) or reading.expected not in (None, "none", *table.columns):
+        if (
+            unknown
+            or table.roles
+            or log.predicted
+            or log.rating
+            or log.comment
+            or reading.expected not in (None, "none", *table.columns)
+        ):
             raise
         rows, remarks = table.rows, [*table.notes, *filter(None, [table.guess]), str(doubt)]
     else:

@@ -148,6 +148,14 @@ class LogOptions:
     disliked: Annotated[
         str | None, _log("--disliked", "A,B", "The ratings that mean disliked.")
     ] = None
+    limit: Annotated[
+        int | None,
+        _log("--limit", "N", "The newest runs of langsmith-project:NAME; 2,000 unless set."),
+    ] = None
+    since: Annotated[
+        str | None, _log("--since", "TIME", "Its runs from this time on, such as 2026-03-01 or 7d.")
+    ] = None
+    until: Annotated[str | None, _log("--until", "TIME", "Its runs from before this time.")] = None
 
 
 @dataclass(frozen=True)

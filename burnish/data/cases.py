@@ -75,8 +75,15 @@ def load_cases(
     ambiguous file. Anything skipped or changed is told in a warning, and kept in `.notes`.
     """
     names = tuple(columns.split(",") if isinstance(columns, str) else columns or ())
-    table = read_table(source, Reading(encoding, separator, header_row, names or None, sheet))
-    cases = cases_from(table, inputs=inputs, expected=expected)
+    reading = Reading(encoding, separator, header_row, names or None, sheet)
+    table = read_table(source, reading, expected=expected)
+    if table.roles:
+        from burnish.data.logs import LogColumns, log_from
+
+        given = [inputs] if isinstance(inputs, str) else inputs or ()
+        cases: Cases = log_from(table, LogColumns(expected=expected), inputs=given)
+    else:
+        cases = cases_from(table, inputs=inputs, expected=expected)
     if cases.notes:
         warnings.warn(f"{table.name}: {' '.join(cases.notes)}", stacklevel=2)
     return cases

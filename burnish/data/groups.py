@@ -9,6 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from burnish.core import Case, as_text
+from burnish.core.logged import logged
 from burnish.core.text import count, quote, quoted, words
 from burnish.data.table import (
     EXPECTED,
@@ -106,6 +107,8 @@ def _likely_groups(cases: Sequence[Case], aside: Sequence[str]) -> Iterator[str]
     first = cases[0]
     # The repeats of a lone input are duplicates, which count once already.
     columns = [*first.extra, *(first.inputs if len(first.inputs) > 1 else ())]
+    if record := logged(first):  # A stock reply recurs too.
+        columns = [column for column in columns if first.extra.get(column) != record.reply]
     for column in columns:
         if column in aside or not _could_name_groups(column, cases[:_SAMPLE]):
             continue

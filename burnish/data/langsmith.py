@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from langsmith import Client
+from langsmith import APIConnectionError, APIError, APITimeoutError, Client
 from langsmith.schemas import Example
 from langsmith.utils import (
     LangSmithAuthError,
@@ -27,6 +27,7 @@ from burnish.models.secrets import public_url
 
 PREFIX = "langsmith:"
 _TIMEOUT_MS = (3_000, 15_000)
+_FAILURES = (LangSmithError, APIError, RequestException, ValueError, KeyError, TypeError)
 _quiet = ContextVar("quiet", default=False)
 
 
@@ -77,17 +78,24 @@ def connected(**options: Any) -> Iterator[Client]:
             yield client
         except BurnishError:
             raise
-        except (LangSmithError, RequestException, ValueError, KeyError, TypeError) as error:
+        except _FAILURES as error:
             raise _explained(error, public_url(client.api_url)) from None
 
 
 def _explained(error: Exception, url: str) -> BurnishError:
-    # The SDK's own words for a lost connection hold the ends of the key.
-    if isinstance(error, LangSmithConnectionError):
-        return RunError(f"LangSmith cannot be reached at {url}; check LANGSMITH_ENDPOINT.")
-    if isinstance(error, Timeout):
+    if isinstance(error, Timeout | APITimeoutError):
         return RunError(f"LangSmith at {url} is too slow to answer.")
-    if isinstance(error, LangSmithAuthError) or "403 Client Error" in str(error):
+    # The SDK's own words for a lost connection hold the ends of the key.
+    if isinstance(error, LangSmithConnectionError | APIConnectionError):
+        return RunError(f"LangSmith cannot be reached at {url}; check LANGSMITH_ENDPOINT.")
+    status = getattr(error, "status_code", None)
+    if status == 404:
+        return RunError(f"LangSmith at {url} lacks a route that burnish needs; use 0.16 or later.")
+    if (
+        isinstance(error, LangSmithAuthError)
+        or status in (401, 403)
+        or "403 Client Error" in str(error)
+    ):
         return InputError(f"LangSmith at {url} refuses the key; check LANGSMITH_API_KEY.")
     return RunError(f"LangSmith at {url} failed: {one_line(str(error))[:300]}")
 

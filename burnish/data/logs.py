@@ -81,6 +81,10 @@ def log_from(
     table: Table, columns: LogColumns, *, inputs: Sequence[str] = (), prompt: str = ""
 ) -> Log:
     """A case for each row that has feedback, and for a sample of the others."""
+    roles: dict[str, Any] = dict.fromkeys(_USUAL) | table.roles if table.roles else {}
+    if columns.expected is False:
+        roles["expected"] = False
+    columns = replace(columns, **roles)
     table, columns, inputs = _opened(replace(table, is_log=True), columns, inputs, prompt)
     shown = [*inputs, *variables_in(prompt, table.columns)]
     table, columns = _with_correction(table, columns, shown)
@@ -239,7 +243,7 @@ def _with_group(
 ) -> tuple[Table, LogColumns, list[str]]:
     """Also gives every column that names a user or a thread, since none of those is an input."""
     paths = [f"{_METADATA}.{key}" for key in keys_in(table, _METADATA)]
-    wide, _ = opened(table, (), [path for path in paths if _is_origin(path)])
+    wide, _ = opened(table, (), [path for path in paths if is_origin(path)])
     free = [name for name in wide.columns if name not in columns.named().values()]
     people, threads = (
         [name for name in free if _names_origins(wide, name, pattern, shown)]
@@ -268,7 +272,12 @@ def _with_group(
     return wide.noting(note), columns, origins
 
 
-def _is_origin(name: str) -> bool:
+def is_named_as_reply(name: str) -> bool:
+    return bool(_USUAL["predicted"].fullmatch(snake_case(name)))
+
+
+def is_origin(name: str) -> bool:
+    """Whether a column so named may say which user or thread a row is from."""
     return any(pattern.fullmatch(snake_case(name)) for pattern in (_PERSON, _THREAD))
 
 

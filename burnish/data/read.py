@@ -30,13 +30,14 @@ from burnish.data.turns import are_messages
 from burnish.errors import InputError
 
 _DELIMITED, _JSON, _WORKBOOK = "a CSV or TSV file", "a JSON file", "a workbook"
-_YAML = "a YAML file"
+_YAML, _PROJECT = "a YAML file", "a LangSmith project"
 # The fields of `Reading` that each kind of source uses. Any other that is set gets a note.
 _OPTIONS_USED = {
     _DELIMITED: {"encoding", "separator", "header_row", "columns"},
     _JSON: {"encoding"},
     _YAML: {"encoding"},
     _WORKBOOK: {"sheet", "header_row", "columns"},
+    _PROJECT: {"limit", "since", "until"},
 }
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
@@ -48,9 +49,12 @@ _FENCE = re.compile(r"```\w*(?=[\r\n])")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
-def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B008
-    """Read a file of any supported kind, a data set, a list of dicts or a DataFrame."""
-    table, kind = _read(source, reading)
+def read_table(source: Any, reading: Reading = Reading(), **log: Any) -> Table:  # noqa: B008
+    """Read a file of any supported kind, a data set, a list of dicts or a DataFrame.
+
+    `log` has a log's flags, by which a tracing project's feedback is chosen.
+    """
+    table, kind = _read(source, reading, log)
     if not table.rows:
         raise InputError(f"{table.name} has no rows of data. Add one row for each example.")
     check_cells(table)
@@ -62,7 +66,7 @@ def read_table(source: Any, reading: Reading = Reading()) -> Table:  # noqa: B00
     return replace(table, notes=ignored + table.notes)
 
 
-def _read(source: Any, reading: Reading) -> tuple[Table, str]:
+def _read(source: Any, reading: Reading, log: Mapping[str, Any]) -> tuple[Table, str]:
     """The table, and the kind of source that it came from."""
     if not isinstance(source, str | os.PathLike):
         return replace(_read_objects(source), folder=str(Path.cwd())), "a list or a DataFrame"
@@ -70,6 +74,10 @@ def _read(source: Any, reading: Reading) -> tuple[Table, str]:
         from burnish.data.langsmith import read_dataset
 
         return read_dataset(str(source)), "a LangSmith data set"
+    if str(source).startswith("langsmith-project:"):
+        from burnish.data.langsmith_project import read_project
+
+        return read_project(str(source), reading, log), _PROJECT
     if str(source).startswith(PREFIX):
         return read_named(str(source)), "a named data set"
     table, kind = _read_file(path := user_path(source), reading)

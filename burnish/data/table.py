@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any, Self
 
 from burnish.core import Case, as_text
@@ -55,6 +56,9 @@ class Reading:
     header_row: int | None = None
     columns: tuple[str, ...] | None = None
     sheet: str | None = None
+    limit: int | None = None
+    since: str | date | None = None
+    until: str | date | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ class Table:
 
     Paths of images start from `folder`. Conversations that have lost their answers are `is_cut`,
     and `system` is the system message that they all had. The answers in a table that `is_log` are
-    the replies that were given, and need not be right.
+    the replies that were given, and need not be right. A traced one knows the `roles` of its
+    columns, by the names of the flags that would give them.
     """
 
     name: str
@@ -84,6 +89,7 @@ class Table:
     is_cut: bool = False
     system: str = ""
     is_log: bool = False
+    roles: dict[str, str] = field(default_factory=dict)
 
     def place(self, index: int, column: str) -> str:
         """A cell, as a message names it."""

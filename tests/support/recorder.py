@@ -8,6 +8,7 @@ import email
 import json
 import uuid
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -105,10 +106,43 @@ class Recorder:
                 self.runs += _gathered(body, "post.")
                 self.feedback += _gathered(body, "feedback.")
                 return {}
+            case "POST", ["runs"]:
+                self.runs.append(body)
+                return {}
+            case "PATCH", ["runs", id]:
+                run = next(run for run in self.runs if run["id"] == id)
+                run |= {key: value for key, value in body.items() if value is not None}
+                return {}
+            case "POST", ["api", "v2", "runs", "query"]:
+                return self._query(body)
+            case "GET", ["feedback"]:
+                if int(query["limit"]) > 100:
+                    raise web.HTTPUnprocessableEntity
+                own = [each for each in self.feedback if each["run_id"] in query.getall("run")]
+                return own[int(query["offset"]) :][: int(query["limit"])]
             case "POST", ["feedback"]:
                 self.feedback.append(body)
                 return body
         return self._hub(method, path, body)
+
+    def _query(self, body):
+        """With the defaults and bounds that LangSmith publishes for this route."""
+        moment = datetime.fromisoformat
+        until = moment(body.get("max_start_time") or datetime.now(UTC).isoformat())
+        since = moment(body.get("min_start_time") or (until - timedelta(1)).isoformat())
+        size, start = body.get("page_size", 100), int(body.get("cursor", 0))
+        if not 1 <= size <= 1000 or until - since > timedelta(401):
+            raise web.HTTPBadRequest
+        names = [self.projects[id]["name"] for id in body["project_ids"]]
+        runs = [
+            run
+            for run in (self.roots if body.get("is_root") else self.runs)
+            if run["session_name"] in names and since <= moment(run["start_time"]) < until
+        ]
+        runs.sort(key=lambda run: moment(run["start_time"]), reverse=True)
+        fields = [name.lower() for name in body.get("selects", ["ID"])]
+        items = [{name: _listed(run).get(name) for name in fields} for run in runs[start:][:size]]
+        return {"items": items, "next_cursor": str(start + size) if runs[start + size :] else None}
 
     def _hub(self, method, path, body):
         match method, path:
@@ -139,6 +173,12 @@ class Recorder:
         for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
             self.spans += [span for scope in resource.scope_spans for span in scope.spans]
         return web.Response(content_type="application/x-protobuf")
+
+
+def _listed(run):
+    status = "ERROR" if run.get("error") else "SUCCESS" if run.get("end_time") else "PENDING"
+    metadata = run.get("extra", {}).get("metadata", {})
+    return run | {"status": status, "metadata": metadata, "run_type": run["run_type"].upper()}
 
 
 async def _body(request):
