@@ -26,6 +26,10 @@ def scaffold(spec: RunSpec, path: Path) -> tuple[str, Cases]:
     """The text of an experiment file at `path`, and the cases that it describes."""
     data, prompt, schema = spec.data, spec.prompt, spec.answer_schema
     cases = cases_in(table_at(data), data, prompt=text_or_file(prompt))
+    if cases.table and cases.table.is_log:
+        raise InputError(
+            f'`burnish init` takes no log; write source = "{data.source}" under [data].'
+        )
     asserted = have_assertions(cases) and not (spec.task or schema)
     task = spec.task or ("extraction" if schema else "" if asserted else infer_task(cases))
     kind = "assertions" if asserted else default_kind(task) if cases.expected_column else "judge"

@@ -5,9 +5,12 @@ from collections import Counter
 import pytest
 
 from burnish.api.build import build, cases_of
+from burnish.api.data import cases_in, origin_of
 from burnish.api.optimize import python_spec
+from burnish.api.spec import DataSection
 from burnish.core.logged import Logged, logged
-from burnish.data import audit, split_cases
+from burnish.data import audit, read_table, split_cases
+from burnish.data.groups import related_rows_warnings
 from burnish.errors import InputError
 
 FLAGS = {"predicted": "reply", "rating": "thumbs", "comment": "comment"}
@@ -257,6 +260,20 @@ def test_each_part_has_its_share_of_rare_dislikes(seed):
     random.Random(seed).shuffle(rows)
     parts = vars(split_cases(read(rows), seed=seed)).values()
     assert [sum(logged(case).liked is False for case in part) for part in parts] == [3, 1, 1]
+
+
+def test_a_stock_reply_is_not_taken_for_a_group():
+    cases = read([row(f"q{n}", f"Stock reply {n % 6}. " * 20, "down") for n in range(40)])
+    assert related_rows_warnings(cases) == []
+
+
+def test_a_later_log_is_read_as_the_earlier_runs_was():
+    rows = [row(thumbs=1, comment="Curt")]
+    earlier = origin_of(rows, read(rows, disliked=1))
+    later = read_table([row("new", thumbs=1)])
+    assert logged(cases_in(later, DataSection(), earlier=earlier)[0]) == Logged("r", False)
+    labelled = read_table([{"question": "q", "answer": "a"}])
+    assert logged(cases_in(labelled, DataSection(), earlier=earlier)[0]) is None
 
 
 def test_the_commands_take_a_log(command, tmp_path):

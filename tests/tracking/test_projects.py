@@ -268,6 +268,14 @@ def wrapped(model):
     client.chat.completions.create(model="m", messages=messages, temperature=0)
 
 
+def responding(model):
+    text = {"type": "output_text", "text": "Because.", "annotations": []}
+    output = [{"type": "reasoning", "id": "1", "summary": []}]
+    output += [{"type": "message", "id": "2", "role": "assistant", "content": [text]}]
+    response = {"id": "r", "object": "response", "model": "m", "output": output}
+    traceable(run_type="llm")(lambda model, input, instructions: response)("m", "Why?", "Be kind.")
+
+
 def function(model):
     traceable(lambda question, user_id: "Because.")("Why?", user_id="u1")
 
@@ -286,6 +294,7 @@ THREAD = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "B
         (agent, {"messages": THREAD}),
         (searcher, {"question": "Why?"}),
         (wrapped, {"messages": WHY}),
+        (responding, {"messages": WHY}),
         (function, {"question": "Why?"}),
     ],
 )
@@ -314,6 +323,7 @@ def test_the_commands_take_a_project(project, command, tmp_path):
     run = ["--prompt", "Help.", "--judge", "Kind?", "--model", "openai:m", "--max-calls", "900"]
     made = command("create", "log.toml", *run)
     assert "group by metadata.thread_id" in " ".join((made.stdout + made.stderr).split())
+    assert "takes no log" in command("init", SOURCE).stderr
     assert command("datasets", "add", "copy", SOURCE).returncode == 0
     assert (
         command("cases", "dataset:copy", "--json").stdout
