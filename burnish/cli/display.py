@@ -64,7 +64,11 @@ def show_plan(experiment: Experiment, plan: Plan) -> None:
 def _columns(data: Mapping[str, Any]) -> str:
     parts = [f"{key} by {data[key]}" for key in ("group", "split") if key in data]
     if "inputs" in data:
-        parts.insert(0, f"{', '.join(data['inputs'])} -> {data['expected'] or 'none'}")
+        feedback = [data[key] for key in ("rating", "comment", "expected") if data.get(key)]
+        answer = data["expected"] or "none"
+        if "predicted" in data:
+            answer = f"{data['predicted']}, with feedback in {', '.join(feedback)}"
+        parts.insert(0, f"{', '.join(data['inputs'])} -> {answer}")
     return "; ".join(parts)
 
 

@@ -13,7 +13,8 @@ COLUMN = "__logged"
 class Logged:
     """`liked` is the recorded rating, and None where that is blank or neutral.
 
-    The case's expected output is the correction if `corrected`, else the reply if `liked`.
+    The case's expected output is the correction if `corrected`, else the reply if `liked`. It has
+    none if another row with the same input rejects that very text.
     """
 
     reply: str

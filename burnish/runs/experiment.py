@@ -9,9 +9,11 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from burnish.core import Budget, Case, Prompt, digest, to_json
+from burnish.core.logged import logged
 from burnish.core.prompt import prompts_to_dict
 from burnish.core.settings import Settings
 from burnish.data.groups import group_in
+from burnish.data.table import input_key
 from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
 from burnish.models.descriptions import in_stored_terms
@@ -55,9 +57,12 @@ class Experiment:
     margin: float = DEFAULT_MARGIN
 
     def groups(self, cases: Sequence[Case]) -> Sequence[Hashable]:
-        """The group of each of these cases. One that has none stands alone."""
+        """The group of each case. One with none stands alone, unless a log repeats its input."""
         column = self.data.get("group")
-        return [(column and group_in(case, column)) or place for place, case in enumerate(cases)]
+        return [
+            (column and group_in(case, column)) or ((input_key(case),) if logged(case) else place)
+            for place, case in enumerate(cases)
+        ]
 
     def spec(self) -> dict[str, Any]:
         """What the store keeps of it: plain JSON, with no key."""

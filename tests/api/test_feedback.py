@@ -8,6 +8,8 @@ from langchain_core.prompts import ChatPromptTemplate
 
 import burnish
 from burnish import InputError, RunError
+from burnish.api.build import build
+from burnish.api.optimize import python_spec
 from burnish.evals import Feedback
 from burnish.store import Store
 from burnish.store.runs import Runs
@@ -165,3 +167,11 @@ def test_a_judge_that_cannot_be_read_is_not_taken_for_a_verdict(server):
 def test_the_evaluator_needs_a_log_or_themes(server):
     with pytest.raises(InputError, match="nothing to go by"):
         burnish.evaluate(PROMPT, [{"text": "a", "label": "b"}], evaluators=["feedback"])
+
+
+def test_rows_that_repeat_a_request_are_one_piece_of_evidence(server):
+    rows = [row | {"user": None} for row in kitchen.log(40)]
+    again = [row | {"comment": f"remark {n}"} for row in rows for n in range(3)]
+    spec = python_spec(PROMPT, source=again, model=server.model(), **kitchen.COLUMNS)
+    experiment = build(spec.changed(group=None))
+    assert len(experiment.cases) == 120 and len(set(experiment.groups(experiment.cases))) == 40

@@ -145,6 +145,7 @@ def test_every_evaluator_can_be_written_and_read_back(lab):
         "reference_judge": 'rubric = "Good?"\nscale = [0, 10]',
         "structured": 'schema = "schema.json"\nfields.a = { method = "judge", weight = 2 }',
         "similarity": f'embeddings = {{ name = "openai:e", base_url = "{lab.server.url}" }}',
+        "feedback": 'themes = ["It is short."]',
         "tool_selection": 'column = "tool"',
         "function": f'function = "{lab.module("def f(output): return 3")}:f"\nscale = [1, 5]',
     }
