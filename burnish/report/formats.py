@@ -79,16 +79,5 @@ def address(path: str, query: Mapping[str, Any]) -> str:
     return f"{quote(path)}?{given}" if given else quote(path)
 
 
-FILTERS = (
-    address,
-    score,
-    signed,
-    whole,
-    dollars,
-    duration,
-    moment,
-    percent,
-    abridged,
-    file_name,
-    without_urls,
-)
+_OF_FIGURES = (score, signed, whole, dollars, duration, percent)
+FILTERS = (*_OF_FIGURES, moment, abridged, file_name, without_urls, address)
