@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from burnish.api.data import OF_A_LOG, cases_in, table_at
+from burnish.api.data import cases_in, marks_of, table_at
 from burnish.api.spec import DataSection
 from burnish.core.assertions import have_assertions
 from burnish.core.logged import COLUMN as LOGGED
@@ -22,7 +22,7 @@ _ROLES = {"predicted": "Reply", "rating": "Rating", "comment": "Comment", "expec
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataSurvey:
     """`doubt` says why there are no `cases`, or else why they have no `task`."""
 
     table: Table
@@ -53,29 +53,28 @@ class Survey:
         return [chosen + task, *filter(None, [self.doubt]), *self.notes]
 
 
-def survey(data: DataSection, task: str | None = None, table: Table | None = None) -> Survey:
+def survey(data: DataSection, task: str | None = None, table: Table | None = None) -> DataSurvey:
     """Raises InputError if there is no table, or it lacks a column that was named."""
     table, doubt = table or table_at(data), ""
     try:
         cases = cases_in(table, data)
     except InputError as error:
-        if {*(data.inputs or ())} - {*table.columns} or any(getattr(data, k) for k in OF_A_LOG):
+        is_log = table.roles or data.predicted or data.rating or data.comment
+        unknown = {*(data.inputs or ())} - {*table.columns}
+        if is_log or unknown or data.expected not in (None, "none", *table.columns):
             raise
-        if data.expected not in (None, "none", *table.columns):
-            raise
-        return Survey(table, [*table.notes, *filter(None, [table.guess])], doubt=str(error))
+        return DataSurvey(table, [*table.notes, *filter(None, [table.guess])], doubt=str(error))
     try:
         own_way = isinstance(cases, Log) or have_assertions(cases)
         task = task or (None if own_way else infer_task(cases))
     except InputError as error:
         doubt = str(error)
     notes = [*cases.notes, *(list_warnings(cases, task) if task else ()), *audit(cases, task)]
-    marks = cases.columns if isinstance(cases, Log) else data
-    group, split = marks.group or None, marks.split
+    group, split = map(marks_of(data, cases).get, ("group", "split"))
     aside = [split] if split else []
     notes += grouping_notes(cases, group) if group else related_rows_warnings(cases, aside)
     notes += [*marking_notes(cases, split, group), *too_few(cases)]
-    return Survey(cases.table or table, notes, cases, task, doubt)
+    return DataSurvey(cases.table or table, notes, cases, task, doubt)
 
 
 def _log_as_read(table: Table, log: Log) -> Table:

@@ -14,7 +14,7 @@ from burnish.api.spec import RunSpec
 from burnish.core.text import count
 from burnish.dashboard import creation, entries, processes, sources
 from burnish.dashboard.access import may_change
-from burnish.dashboard.entries import Entry
+from burnish.dashboard.entries import Input
 from burnish.dashboard.form import Filled, in_form_terms, spec_with
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import live, page, see, store_of, with_form
@@ -32,17 +32,17 @@ from burnish.store.runs import RunRecord, Runs
 
 # fmt: off
 _TERMS = (
-    Entry("calls", "Most calls", "number", "No cap", own_help="For both sides together. A cap ends "
+    Input("calls", "Most calls", "number", "No cap", own_help="For both sides together. A cap ends "
           "the comparison on a random part of the rows."),
-    Entry("cost", "Most dollars", "number", "No cap", own_help="Needs a model with a known price."),
-    Entry("margin", "Margin", "number", "None", own_help="With 0.02, B counts as good enough if it "
+    Input("cost", "Most dollars", "number", "No cap", own_help="Needs a model with a known price."),
+    Input("margin", "Margin", "number", "None", own_help="With 0.02, B counts as good enough if it "
           "is less than two points worse."),
 )
 _MORE = (
-    Entry("expected", "Expected output", "exact", "Automatic", own_help="The column of right "
+    Input("expected", "Expected output", "exact", "Automatic", own_help="The column of right "
           "answers. Write none if it holds only what your app replied."),
-    Entry("group", "Related rows", "exact", "None"),
-    Entry("name", "Name", example="Automatic", own_help="A name for the comparison."),
+    Input("group", "Related rows", "exact", "None"),
+    Input("name", "Name", example="Automatic", own_help="A name for the comparison."),
     *entries.READING,
 )
 # fmt: on

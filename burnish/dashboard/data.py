@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from burnish.api.data import table_at, table_to_keep
 from burnish.api.spec import RunSpec
-from burnish.api.survey import Survey, survey
+from burnish.api.survey import DataSurvey, survey
 from burnish.core import as_text
 from burnish.core.content import readable
 from burnish.core.text import excerpt
@@ -96,11 +96,11 @@ def data_page(request: Request, form: Filled) -> Response:
     return page(request, "data_view.html", 400 if form.errors else 200, **values, **shown)
 
 
-def surveyed(form: Filled, source: str) -> Survey | None:
+def surveyed(form: Filled, source: str) -> DataSurvey | None:
     """None if there is no table to show. Whatever stands in the way of a run is in `errors`."""
     spec, seen = _spec(form, source), None
     try:
-        seen = Survey(table := table_at(spec.data), table.notes)
+        seen = DataSurvey(table := table_at(spec.data), table.notes)
         if (seen := survey(spec.data, spec.task, table)).doubt:
             raise InputError(seen.doubt)
     except InputError as error:
@@ -113,7 +113,7 @@ def _spec(form: Filled, source: str) -> RunSpec:
     return spec_with(RunSpec(), form.values(entries.DATA) | {"source": source})
 
 
-def _preview(seen: Survey) -> dict[str, Any]:
+def _preview(seen: DataSurvey) -> dict[str, Any]:
     table, cases = seen.as_read, seen.cases
     roles = dict.fromkeys(cases.input_columns, "input") if cases else {}
     roles |= {cases.expected_column: "expected"} if cases and cases.expected_column else {}

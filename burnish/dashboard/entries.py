@@ -11,7 +11,7 @@ from burnish.errors import InputError
 
 
 @dataclass(frozen=True)
-class Entry:
+class Input:
     """One setting. `kind` picks its control, and `only` the programs that it is for.
 
     Its help is the spec's description, unless that speaks of what a form does not take.
@@ -96,109 +96,109 @@ _SELECTIONS = {"": "Default", "roulette": "Roulette", "tournament": "Tournament"
 
 # fmt: off
 READING = (
-    Entry("separator", "Separator", "exact"),
-    Entry("encoding", "Encoding"),
-    Entry("sheet", "Sheet", "exact"),
-    Entry("header_row", "Header row", "number"),
-    Entry("columns", "Column names", example="text, label"),
+    Input("separator", "Separator", "exact"),
+    Input("encoding", "Encoding"),
+    Input("sheet", "Sheet", "exact"),
+    Input("header_row", "Header row", "number"),
+    Input("columns", "Column names", example="text, label"),
 )
 COLUMNS = (
-    Entry("inputs", "Inputs", "columns", own_help="What the model is shown."),
-    Entry("expected", "Expected output", "column", own_help="The right answer for each row."),
-    Entry("task", "Task", "choice", options={"": "Automatic", **TASKS}),
+    Input("inputs", "Inputs", "columns", own_help="What the model is shown."),
+    Input("expected", "Expected output", "column", own_help="The right answer for each row."),
+    Input("task", "Task", "choice", options={"": "Automatic", **TASKS}),
 )
 MORE_COLUMNS = (
-    Entry("group", "Related rows", "column"),
-    Entry("split", "Your own split", "column"),
+    Input("group", "Related rows", "column"),
+    Input("split", "Your own split", "column"),
 )
 LOG = (
-    Entry("predicted", "Logged reply", "column"),
-    Entry("rating", "Rating", "column"),
-    Entry("comment", "Comment", "column"),
-    Entry("liked", "Liked ratings", example="4, 5"),
-    Entry("disliked", "Disliked ratings", example="1, 2"),
+    Input("predicted", "Logged reply", "column"),
+    Input("rating", "Rating", "column"),
+    Input("comment", "Comment", "column"),
+    Input("liked", "Liked ratings", example="4, 5"),
+    Input("disliked", "Disliked ratings", example="1, 2"),
 )
 FOLDED_COLUMNS = {"A log with feedback": LOG, "Groups and splits": MORE_COLUMNS}
 ROLES = (*COLUMNS, *LOG, *MORE_COLUMNS)
 DATA = (*ROLES, *READING)
 
 PROGRAM = (
-    Entry("prompt", "Prompt", "prose", only="prompt individual", own_help="Sent exactly as typed. "
+    Input("prompt", "Prompt", "prose", only="prompt individual", own_help="Sent exactly as typed. "
           "{column} stands for a row's cell. Leave it empty, and burnish drafts one."),
-    Entry("app", "App", "code", "my_app:graph", "app", own_help="A graph of langgraph.json by its "
+    Input("app", "App", "code", "my_app:graph", "app", own_help="A graph of langgraph.json by its "
           "name, or MODULE:ATTR, in the dashboard's folder. Creating the run imports its code."),
 )
-BASE_URL = Entry("base_url", "Server address", own_help="Only for an OpenAI-compatible server of "
+BASE_URL = Input("base_url", "Server address", own_help="Only for an OpenAI-compatible server of "
                  "your own. It is sent the provider's key.")
 MODELS = (
-    Entry("model", "Model", example="such as openai:gpt-4.1-mini"),
-    Entry("rewriter", "Rewriter"),
+    Input("model", "Model", example="such as openai:gpt-4.1-mini"),
+    Input("rewriter", "Rewriter"),
     BASE_URL,
 )
 BUDGET = (
-    Entry("calls", "Most calls", "number"),
-    Entry("cost", "Most dollars", "number"),
-    Entry("tokens", "Most tokens", "number"),
-    Entry("minutes", "Most minutes", "number"),
+    Input("calls", "Most calls", "number"),
+    Input("cost", "Most dollars", "number"),
+    Input("tokens", "Most tokens", "number"),
+    Input("minutes", "Most minutes", "number"),
 )
-NAME = Entry("name", "Name", example="Automatic")
-PACE = (Entry("concurrency", "Calls at once", "number"), Entry("timeout", "Timeout", "number"))
+NAME = Input("name", "Name", example="Automatic")
+PACE = (Input("concurrency", "Calls at once", "number"), Input("timeout", "Timeout", "number"))
 CALLS = (
     *PACE,
-    Entry("reply_tokens", "Reply tokens", "number"),
-    Entry("rewriter_base_url", "Rewriter's address", own_help="If it has a server of its own."),
-    Entry("match", "Model to match"),
-    Entry("match_base_url", "Its address", own_help="If it has a server of its own."),
-    Entry("margin", "Margin", "number", "0.05"),
-    Entry("workers", "Processes", "number"),
-    Entry("params", "Parameters", "lines", "top_p=0.9"),
-    Entry("prices", "Prices", "lines", "0.4,1.6", own_help="Dollars per million tokens, where "
+    Input("reply_tokens", "Reply tokens", "number"),
+    Input("rewriter_base_url", "Rewriter's address", own_help="If it has a server of its own."),
+    Input("match", "Model to match"),
+    Input("match_base_url", "Its address", own_help="If it has a server of its own."),
+    Input("margin", "Margin", "number", "0.05"),
+    Input("workers", "Processes", "number"),
+    Input("params", "Parameters", "lines", "top_p=0.9"),
+    Input("prices", "Prices", "lines", "0.4,1.6", own_help="Dollars per million tokens, where "
           "burnish does not know them: IN,OUT or MODEL=IN,OUT."),
 )
 SEARCH = (
-    Entry("strategy", "Strategy", "choice", options=_STRATEGIES, own_help="How to search."),
-    Entry("seed", "Seed", "number", "0"),
-    Entry("rounds", "Most rounds", "number"),
-    Entry("train_ratio", "Train ratio", example="0.55"),
-    Entry("demos", "Most demos", "number"),
-    Entry("max_prompt_tokens", "Most prompt tokens", "number"),
-    Entry("max_length", "Most characters", "number"),
-    Entry("reasoning", "Reasoning", "switch", only="prompt"),
+    Input("strategy", "Strategy", "choice", options=_STRATEGIES, own_help="How to search."),
+    Input("seed", "Seed", "number", "0"),
+    Input("rounds", "Most rounds", "number"),
+    Input("train_ratio", "Train ratio", example="0.55"),
+    Input("demos", "Most demos", "number"),
+    Input("max_prompt_tokens", "Most prompt tokens", "number"),
+    Input("max_length", "Most characters", "number"),
+    Input("reasoning", "Reasoning", "switch", only="prompt"),
 )
 EVOLUTION = (
-    Entry("population", "Population", "number"),
-    Entry("generations", "Generations", "number"),
-    Entry("selection", "Selection", "choice", options=_SELECTIONS),
-    Entry("full_scoring", "Full scoring", "switch"),
-    Entry("test_all", "Test them all", "switch"),
+    Input("population", "Population", "number"),
+    Input("generations", "Generations", "number"),
+    Input("selection", "Selection", "choice", options=_SELECTIONS),
+    Input("full_scoring", "Full scoring", "switch"),
+    Input("test_all", "Test them all", "switch"),
 )
 MORE_PROGRAM = (
-    Entry("enforce", "Enforce the answer's form", "switch", only="prompt"),
-    Entry("output", "Output key", only="app"),
-    Entry("on_interrupt", "On interrupt", only="app"),
-    Entry("actor_model", "Actor's model", only="individual"),
-    Entry("critic_model", "Critic's model", only="individual"),
-    Entry("synthesis_model", "Synthesis's model", only="individual"),
-    Entry("compare_with", "Compare with", only="individual"),
-    Entry("freeze", "Keep unchanged", "lines", only="prompt app"),
-    Entry("only", "Only these prompts", "lines", only="app"),
-    Entry("config", "Config", "lines", "KEY=VALUE", "app"),
-    Entry("stub_tools", "Stubbed tools", "lines", "NAME=RESULT", "app"),
-    Entry("replay_tools", "Replayed tools", "lines", only="app"),
-    Entry("schema", "Schema", "json", own_help="For extraction: the answer's JSON Schema, pasted."),
+    Input("enforce", "Enforce the answer's form", "switch", only="prompt"),
+    Input("output", "Output key", only="app"),
+    Input("on_interrupt", "On interrupt", only="app"),
+    Input("actor_model", "Actor's model", only="individual"),
+    Input("critic_model", "Critic's model", only="individual"),
+    Input("synthesis_model", "Synthesis's model", only="individual"),
+    Input("compare_with", "Compare with", only="individual"),
+    Input("freeze", "Keep unchanged", "lines", only="prompt app"),
+    Input("only", "Only these prompts", "lines", only="app"),
+    Input("config", "Config", "lines", "KEY=VALUE", "app"),
+    Input("stub_tools", "Stubbed tools", "lines", "NAME=RESULT", "app"),
+    Input("replay_tools", "Replayed tools", "lines", only="app"),
+    Input("schema", "Schema", "json", own_help="For extraction: the answer's JSON Schema, pasted."),
 )
 CHANGES = {"Search": SEARCH, "Evolution, for ga and de": EVOLUTION, "Model calls": CALLS}
 FOLDED = {"Program": MORE_PROGRAM, **CHANGES}
 
 # An evaluator is given those of these that it takes.
 SCORING = (
-    Entry("weight", "Weight", "number", "1", own_help="Its share, against the others' weights."),
-    Entry("text", "Text to find", own_help="By default the expected output."),
-    Entry("tolerance", "Tolerance", "number", own_help="0.01 allows 1% either way."),
-    Entry("function", "Function", "code", "my_checks:score", own_help="MODULE:FUNCTION. Creating "
+    Input("weight", "Weight", "number", "1", own_help="Its share, against the others' weights."),
+    Input("text", "Text to find", own_help="By default the expected output."),
+    Input("tolerance", "Tolerance", "number", own_help="0.01 allows 1% either way."),
+    Input("function", "Function", "code", "my_checks:score", own_help="MODULE:FUNCTION. Creating "
           "the run imports it."),
-    Entry("model", "Judge's model", own_help="By default the run's model."),
-    Entry("rubric", "Rubric", "prose", own_help="What the judge asks of each answer."),
+    Input("model", "Judge's model", own_help="By default the run's model."),
+    Input("rubric", "Rubric", "prose", own_help="What the judge asks of each answer."),
 )
 # fmt: on
 EVALUATORS = {

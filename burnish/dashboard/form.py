@@ -11,7 +11,7 @@ from typing import Any
 from burnish.api.experiment_file import FLAG, key_of
 from burnish.api.spec import BudgetSection, RunSpec, section_of, spec_field
 from burnish.dashboard import entries
-from burnish.dashboard.entries import Entry
+from burnish.dashboard.entries import Input
 from burnish.errors import InputError
 from burnish.evals import KINDS
 from burnish.models import chat_model
@@ -43,7 +43,7 @@ class Filled:
     def text(self, name: str) -> str:
         return next(iter(self.typed.get(name, ())), "")
 
-    def pairs(self, shown: Iterable[Entry]) -> list[tuple[str, str]]:
+    def pairs(self, shown: Iterable[Input]) -> list[tuple[str, str]]:
         return [(e.key, text) for e in shown for text in self.typed.get(e.key, ()) if text]
 
     @property
@@ -62,7 +62,7 @@ class Filled:
         except InputError as error:
             self.errors.setdefault(name, in_form_terms(str(error)))
 
-    def values(self, shown: Iterable[Entry]) -> dict[str, Any]:
+    def values(self, shown: Iterable[Input]) -> dict[str, Any]:
         """By key, each checked alone so that all that is wrong is found at once. Blank is None."""
         values = {}
         for entry in shown:
@@ -74,7 +74,7 @@ class Filled:
                     values[entry.key] = value
         return values
 
-    def _offers(self, entry: Entry) -> bool:
+    def _offers(self, entry: Input) -> bool:
         return not entry.only or self.program in entry.only.split()
 
     def _blank(self) -> RunSpec:
@@ -100,7 +100,7 @@ class Filled:
                 tables.append({key: value for key, value in table.items() if value is not None})
         return tables
 
-    def refuse(self, error: InputError, shown: Iterable[Entry]) -> None:
+    def refuse(self, error: InputError, shown: Iterable[Input]) -> None:
         """Put an error of the whole experiment beside the field that it is about, if one is."""
         message = str(error)
         keys = [each.key for each in shown if self._offers(each)]
@@ -152,7 +152,7 @@ def _failure(model: str) -> str:
     return ""
 
 
-def settings_of(kind: str) -> Sequence[Entry]:
+def settings_of(kind: str) -> Sequence[Input]:
     """Those of the form's settings that this kind of evaluator takes."""
     takes = inspect.signature(KINDS[kind]).parameters if kind in KINDS else ()
     return [each for each in entries.SCORING if each.key in takes]

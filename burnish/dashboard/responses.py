@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from burnish.core import digest
 from burnish.dashboard.access import is_workbench, may_change
 from burnish.dashboard.processes import launched
-from burnish.dashboard.standing import Standing
+from burnish.dashboard.standing import RunStanding
 from burnish.redaction import hide_keys
 from burnish.report.pages import Templates
 from burnish.store import Store
@@ -36,7 +36,8 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
     values["editable"] = request.app.state.submissions.forms
-    values |= {"here": request.url.path, "standing_of": partial(Standing, request.app.state.home)}
+    values["standing_of"] = partial(RunStanding, request.app.state.home)
+    values["here"] = request.url.path
     values |= {"live_tag": getattr(request.state, "live_tag", None), "status_code": status}
     policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
     return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)

@@ -18,7 +18,7 @@ def mark_of(view: RunView) -> str:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStanding:
     """What the controls on a run's page depend on."""
 
     home: Path
