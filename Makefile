@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-EVERYTHING := --editable '.[local,ui,studio,otel,dask,parquet,dev]'
+EVERYTHING := --editable '.[local,ui,studio,otel,dask,parquet,postgres,dev]'
 
-.PHONY: demo test lint studio browser
+.PHONY: demo test lint studio browser postgres
 
 demo: .venv/.local
 	$(BIN)/burnish demo
 
-test: .venv/.dev browser
+test: .venv/.dev browser postgres
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile $(TESTS)
 
 lint: .venv/.dev
@@ -25,6 +25,13 @@ browser: .venv/.dev
 	@command -v chromium || command -v chromium-browser || command -v google-chrome \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } \
 	  || $(BIN)/playwright install chromium
+
+# The registry's tests start a PostgreSQL of their own, from programs that tests/support/postgres.py finds.
+postgres: .venv/.dev
+	@$(BIN)/python -m tests.support.postgres 2>/dev/null \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq \
+	       && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql >/dev/null; \
+	       $(BIN)/python -m tests.support.postgres; }
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("burnish needs Python 3.11 or later; try make PYTHON=python3.12")'

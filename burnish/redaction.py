@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import takewhile
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 HIDDEN = "[hidden]"
 _SHORTEST_SECRET = 8
@@ -27,6 +27,7 @@ _CERTAIN_NAME = re.compile(
 _LIKELY_NAME = re.compile(r"(^|_)(secrets?|passw(or)?d|credentials?|auth|cookies?|headers)$")
 _POSSIBLE_NAME = re.compile(r"(^|_)(key|token|sig|signature)$")
 _ORDINARY_NAME = re.compile(r"(^|_)(cache|idempotency|public|stop|[be]os|pad|end)_(key|token)$")
+_URL_PASSWORD = re.compile(r"://[^:/@]*:([^@/]+)@|[?&]password=([^&]+)")
 
 _SHAPES = re.compile(
     r"\b(sk-(?=[\w-]{16}|[\w-]{0,16}\*)[\w*-]+|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,})"
@@ -114,6 +115,10 @@ def _in_the_environment() -> Iterator[tuple[str, bool]]:
                 value[0] == "/" and os.access(value, os.F_OK)
             ):
                 yield value, certain and looks_random(value)
+    for match in _URL_PASSWORD.finditer(os.environ.get("BURNISH_REGISTRY", "").strip()):
+        written = match[1] or match[2]
+        if looks_random(password := unquote(written)):  # A short one may be `postgres`.
+            yield from ((written, True), (password, True))
 
 
 _secrets = _Secrets()

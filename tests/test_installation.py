@@ -15,6 +15,7 @@ NEED_AN_EXTRA = (
     "burnish.cluster",
     "burnish.models.local",
     "burnish.dashboard",
+    "burnish.store.postgres",
     "burnish.tracking.spans",
 )
 SCRIPT = """

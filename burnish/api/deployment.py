@@ -2,13 +2,8 @@
 
 import logging
 import os
-import threading
-import time
-import weakref
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -17,87 +12,15 @@ from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 
+from burnish.api.followers import follow
 from burnish.core import Prompt
 from burnish.core.enforced import OPTIONS
-from burnish.core.loops import in_event_loop
-from burnish.errors import BurnishError, InputError
+from burnish.errors import InputError
 from burnish.programs.prompt import MAIN, as_inputs
 from burnish.prompts.bundle import Bundle
 from burnish.prompts.template import template_of
-from burnish.store import Store, default_home
-from burnish.store.documents import Deployment, Deployments
 
 logger = logging.getLogger("burnish")
-
-_POLL_SECONDS = 0.5
-_reading = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    # A server that forks its workers must not copy a thread's open database into them.
-    os.register_at_fork(
-        before=_reading.acquire, after_in_parent=_reading.release, after_in_child=_reading.release
-    )
-
-
-class Follower:
-    """If `forgiving`, a store that has never been readable counts as empty."""
-
-    def __init__(self, component: str, home: str | os.PathLike[str] | None, *, forgiving: bool):
-        self._component, self._given_home, self._forgiving = component, home, forgiving
-        self._last: Deployment | None = None
-        self._bundle: Bundle | None = None
-        self._failing = False
-        self._watcher: threading.Thread | None = None
-        if not in_event_loop():
-            self._follow()
-
-    @cached_property
-    def home(self) -> Path:
-        given = self._given_home
-        return Path(given).expanduser().absolute() if given else default_home()
-
-    def current(self) -> Bundle | None:
-        """Read afresh, except in an event loop, which gets the watcher's last reading."""
-        if not in_event_loop():
-            self.read()
-        elif not (self._watcher and self._watcher.is_alive()):
-            self._follow()  # Made inside the loop, or forked since.
-        return self._bundle
-
-    def read(self) -> None:
-        """A store that can no longer be read leaves the last prompts in service."""
-        with _reading:
-            try:
-                self._load()
-            except BurnishError as error:
-                if self._last is None and not self._forgiving:
-                    raise
-                if not self._failing:
-                    logger.warning("'%s' keeps the prompts that it has. %s", self._component, error)
-                self._failing = True
-
-    def _load(self) -> None:
-        with Store(self.home, read_only=True) as store:
-            last = Deployments(store).latest(self._component)
-        if last != self._last:
-            source = f"The deployment '{self._component}'"
-            self._bundle = Bundle.from_dict(last.bundle, source) if last and last.bundle else None
-        self._last, self._failing = last, False
-
-    def _follow(self) -> None:
-        self.read()
-        self._watcher = threading.Thread(target=_poll, args=[weakref.ref(self)], daemon=True)
-        self._watcher.start()
-
-
-def _poll(reference: "weakref.ref[Follower]") -> None:
-    while True:
-        time.sleep(_POLL_SECONDS)
-        if (follower := reference()) is None:
-            return
-        with suppress(BurnishError):
-            follower.read()
-        del follower
-
 
 Default = str | Mapping[str, str] | os.PathLike[str] | None
 
@@ -108,14 +31,14 @@ class Deployed(Runnable[Any, ChatPromptValue]):
     def __init__(self, component: str, default: Default, home: str | os.PathLike[str] | None):
         self.component, self.name = component, f"deployed {component}"
         self._default = _as_bundle(default)
-        self._follower = Follower(component, home, forgiving=default is not None)
+        self._follower = follow(component, home, forgiving=default is not None)
         self._schema_seen_to = False
 
     @property
     def bundle(self) -> Bundle:
         if (bundle := self._follower.current() or self._default) is None:
             raise InputError(
-                f"Nothing is deployed as '{self.component}' in {self._follower.home}. Run "
+                f"Nothing is deployed as '{self.component}' in {self._follower.where}. Run "
                 f"`burnish deploy RUN {self.component}`, or give deployed() a default=."
             )
         return bundle
@@ -167,7 +90,8 @@ def deployed(
     """The prompts that are live for a component, followed as they change.
 
     `default` serves while nothing is: a prompt's text, texts by name, or the path of an exported
-    JSON file. `home` is the store's folder, if not `$BURNISH_HOME` or `.burnish`.
+    JSON file. `home` is the store's folder, if not `$BURNISH_HOME` or `.burnish`. Where
+    `$BURNISH_REGISTRY` names a Postgres database, that is followed instead.
     """
     return Deployed(component, default, home)
 

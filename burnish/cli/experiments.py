@@ -36,10 +36,10 @@ from burnish.cli.options import (
     grouped,
     with_flags,
 )
-from burnish.errors import InputError
+from burnish.errors import BurnishError, InputError
 from burnish.prompts.bundle import text_or_file
 from burnish.store import Store
-from burnish.store.documents import Deployments
+from burnish.store.registry import open_registry
 from burnish.store.runs import Calls, RunRecord, Runs
 
 if TYPE_CHECKING:
@@ -174,10 +174,8 @@ def continue_(
 def delete(name: RunName, force: Force = False) -> None:
     """Remove a run with its cases and answers. Its deployments and children keep their copies."""
     record = _found(name, any_kind=True)
+    live = _live_from(name, force)
     with Store() as store, Runs(store).claim(record):
-        live = [
-            each.component for each in Deployments(store).all() if each.summary()["run"] == name
-        ]
         if not force:
             _confirm(record, live, Calls(store, record.id).spend().calls)
         Runs(store).delete(record)
@@ -203,6 +201,16 @@ def _found(name: str, *, any_kind: bool = False) -> RunRecord:
                 f"and `burnish optimize {name}` runs it too."
             )
         return Runs(store).get(name, any_kind=any_kind)
+
+
+def _live_from(name: str, force: bool) -> list[str]:
+    try:
+        with open_registry(read_only=True) as kept:
+            return [each.component for each in kept.all() if each.summary()["run"] == name]
+    except BurnishError as error:
+        if force:
+            return []
+        raise type(error)(f"{error} --force deletes the run without asking what is live.") from None
 
 
 def _confirm(record: RunRecord, live: list[str], calls: int) -> None:

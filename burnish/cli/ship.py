@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import AbstractContextManager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,7 @@ from burnish.prompts.bundle import Bundle, save_json
 from burnish.redaction import hide_keys
 from burnish.store import Store
 from burnish.store.documents import Deployment, Deployments
+from burnish.store.registry import open_registry
 from burnish.store.runs import Runs
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")]
@@ -111,8 +113,8 @@ def deploy(run: Run, component: Component, force: Force = False, as_json: AsJson
     """Make a run's prompts the live ones for a component."""
     with Store(read_only=True) as store:
         bundle = proven_bundle(Runs(store).get(run), force)
-    with Store() as store:
-        _show_change(Deployments(store).deploy(component, bundle.to_dict()), as_json)
+    with open_registry() as kept:
+        _show_change(kept.deploy(component, bundle.to_dict()), as_json)
 
 
 def deployments(
@@ -122,8 +124,7 @@ def deployments(
     as_json: AsJson = False,
 ) -> None:
     """Show what is live for every component, or one component's history."""
-    with Store(read_only=True) as store:
-        kept = Deployments(store)
+    with open_registry(read_only=True) as kept:
         listed = kept.history(component) if component else kept.all()
         latest = listed[-1:] if component else listed
     rows = [each.summary() | {"live": bool(each.bundle) and each in latest} for each in listed]
@@ -133,7 +134,7 @@ def deployments(
         headings = ["component", "version", "when (UTC)", "action", "run", "verdict", "live"]
         print_table(headings, map(_row, rows))
     else:
-        out.print(plain(f"Nothing is deployed in {store.home}. Try `burnish deploy RUN NAME`."))
+        out.print(plain(f"Nothing is deployed in {kept.where}. Try `burnish deploy RUN NAME`."))
 
 
 def rollback(
@@ -144,14 +145,14 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Bring back the prompts that were live before."""
-    with _store_of(component) as store:
-        _show_change(Deployments(store).rollback(component, to), as_json)
+    with _registry_of(component) as kept:
+        _show_change(kept.rollback(component, to), as_json)
 
 
 def undeploy(component: Component, as_json: AsJson = False) -> None:
     """Leave a component with nothing live. Its history stays."""
-    with _store_of(component) as store:
-        _show_change(Deployments(store).undeploy(component), as_json)
+    with _registry_of(component) as kept:
+        _show_change(kept.undeploy(component), as_json)
 
 
 def push(
@@ -202,11 +203,11 @@ def _template(bundle: Bundle, name: str | None) -> Any:
     return dumpd(template_of(bundle, name))
 
 
-def _store_of(component: str) -> Store:
-    """A mistyped name or folder must not leave an empty store behind."""
-    with Store(read_only=True) as store:
-        Deployments(store).history(component)
-    return Store()
+def _registry_of(component: str) -> AbstractContextManager[Deployments]:
+    """A mistyped name or place must not leave an empty store or new tables behind."""
+    with open_registry(read_only=True) as kept:
+        kept.history(component)
+    return open_registry()
 
 
 def _show_change(change: Deployment, as_json: bool) -> None:

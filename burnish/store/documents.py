@@ -3,8 +3,9 @@
 import difflib
 import json
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from burnish.core import to_json
 from burnish.errors import InputError
@@ -22,12 +23,31 @@ class Version:
     body: Any
 
 
+class Keeper(Protocol):
+    """What keeps the versions of deployments: `Documents`, or a Postgres database."""
+
+    @property
+    def where(self) -> str: ...
+    def transaction(self) -> AbstractContextManager[None]: ...
+    def put(self, key: str, body: Any) -> int: ...
+    def latest(self, key: str) -> Version | None: ...
+    def history(self, key: str) -> list[Version]: ...
+    def names(self) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class Documents:
-    """The documents of one kind. To read and then write safely, use `store.transaction()`."""
+    """The documents of one kind. To read and then write safely, use `transaction()`."""
 
     store: Store
     kind: str
+
+    @property
+    def where(self) -> str:
+        return str(self.store.home)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.store.transaction()
 
     def put(self, key: str, body: Any) -> int:
         """Add a version, and return its number."""
@@ -91,24 +111,23 @@ class Deployment:
 class Deployments:
     """The prompts that each component serves, and those that it served before."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._documents = store, Documents(store, "deployment")
-        self.where = str(store.home)
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper, self.where = keeper, keeper.where
 
     def latest(self, component: str) -> Deployment | None:
-        version = self._documents.latest(component)
+        version = self._keeper.latest(component)
         return _deployment(component, version) if version else None
 
     def all(self) -> list[Deployment]:
-        return [each for each in map(self.latest, self._documents.names()) if each]
+        return [each for each in map(self.latest, self._keeper.names()) if each]
 
     def history(self, component: str) -> list[Deployment]:
         """Oldest first, and never empty."""
-        if versions := self._documents.history(component):
+        if versions := self._keeper.history(component):
             return [_deployment(component, version) for version in versions]
-        close = difflib.get_close_matches(component, self._documents.names(), n=1)
+        close = difflib.get_close_matches(component, self._keeper.names(), n=1)
         hint = f"Did you mean '{close[0]}'?" if close else "`burnish deployments` lists them."
-        raise InputError(f"There is no component '{component}' in {self._store.home}. {hint}")
+        raise InputError(f"There is no component '{component}' in {self.where}. {hint}")
 
     def deploy(self, component: str, bundle: dict[str, Any]) -> Deployment:
         """Deploying what is live changes nothing, so a job may safely run twice."""
@@ -117,7 +136,7 @@ class Deployments:
                 f"{component!r} cannot name a component; use up to 100 letters, digits, dots, "
                 "dashes and slashes."
             )
-        with self._store.transaction():
+        with self._keeper.transaction():
             last = self.latest(component)
             if last and last.bundle == bundle:
                 return last
@@ -125,7 +144,7 @@ class Deployments:
 
     def rollback(self, component: str, to: int | None = None) -> Deployment:
         """Go one deployment further back each time, or to a given version."""
-        with self._store.transaction():
+        with self._keeper.transaction():
             history = self.history(component)
             live = {each.version: each for each in history if each.bundle}
             wanted = history[-1].previous if to is None else to
@@ -140,14 +159,14 @@ class Deployments:
             return self._add(component, "rollback", live[wanted].bundle, live[wanted].previous)
 
     def undeploy(self, component: str) -> Deployment:
-        with self._store.transaction():
+        with self._keeper.transaction():
             last = self.history(component)[-1]
             return self._add(component, "undeploy", None, last.version) if last.bundle else last
 
     def _add(
         self, component: str, action: str, bundle: dict[str, Any] | None, previous: int | None
     ) -> Deployment:
-        self._documents.put(component, {"action": action, "bundle": bundle, "previous": previous})
+        self._keeper.put(component, {"action": action, "bundle": bundle, "previous": previous})
         added = self.latest(component)
         assert added is not None
         return added
