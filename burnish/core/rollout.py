@@ -13,6 +13,8 @@ from burnish.core.prompt import Case, Message
 from burnish.core.text import as_text, cleaned, mended
 from burnish.redaction import redact
 
+NO_ROOM = " left no room for it."  # A stored grade has only these words to tell a cap from a fault.
+
 
 def clean_fields(record: object, *names: str) -> None:
     """Put these fields of a frozen dataclass through `cleaned`."""
@@ -165,6 +167,11 @@ class Grade:
         clean_fields(self, "feedback")
         if self.value is None:  # Then the feedback is an error, which a note may quote.
             object.__setattr__(self, "feedback", redact(self.feedback))
+
+    @property
+    def denied(self) -> bool:
+        """Whether it is unscored because the budget had no room for one of its calls."""
+        return self.value is None and NO_ROOM in self.feedback
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,7 +25,7 @@ from burnish.models import describe_model
 from burnish.prompts.bundle import Bundle
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.faults import Refused, Unscored
-from burnish.rollouts.meter import NO_ROOM, Charge
+from burnish.rollouts.meter import Charge
 from burnish.runs.advice import advise
 from burnish.runs.judge_audit import audit_the_judge, feedback_figures
 from burnish.runs.match import score_match, try_the_strong_model
@@ -380,7 +380,7 @@ def _pair(run: Run) -> tuple[Candidate, Candidate]:
 
 async def _note_unscored(run: Run, outcomes: Sequence[Outcome]) -> None:
     reasons = Counter(each.grade.feedback[:300] for each in outcomes if each.grade.value is None)
-    reached = {each.rollout.case.id for each in outcomes if NO_ROOM not in each.grade.feedback}
+    reached = {each.rollout.case.id for each in outcomes if not each.grade.denied}
     for reason, _ in reasons.most_common(1):
         unreached = [case.id for case in run.test_cases if case.id not in reached]
         await run.history.log(LeftUnscored(reason, unreached))

@@ -15,6 +15,7 @@ from typing import NoReturn
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from burnish.core import Budget, Reply, Spend
+from burnish.core.rollout import NO_ROOM
 from burnish.errors import BurnishError, RunError
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.endpoints import Endpoint
@@ -193,7 +194,6 @@ _ATTEMPTS |= {"broken": 4, "request": 2}
 _ATTEMPTS_ON_A_SILENT_ADDRESS = 3
 OUTAGE_SECONDS = 180.0  # How long a model that has been answering is waited for.
 _LONGEST_WAIT = 180.0  # That a server may ask for.
-NO_ROOM = " left no room for it."
 _OUTAGES = ("rate limit", "server", "unreachable", "dropped")
 _NEVER_ONE_CALLS = ("rate limit", "unreachable")  # These say nothing of what was sent.
 _CHECK = "check"  # The key of the request that asks whether a model answers at all.

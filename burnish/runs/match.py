@@ -12,7 +12,7 @@ from burnish.errors import RunError
 from burnish.evals.gains import Differences, gain_interval, verdict_of
 from burnish.models.parameters import with_cap
 from burnish.rollouts.faults import BudgetExhausted, Unscored
-from burnish.rollouts.meter import NO_ROOM, Charge
+from burnish.rollouts.meter import Charge
 from burnish.rollouts.program import RolloutContext
 from burnish.runs.roles import THINKING_TOKENS
 from burnish.runs.run import Run
@@ -57,8 +57,10 @@ async def score_match(run: Run, winner: Candidate) -> None:
         todo = [c for c in cases if c.id not in strong or strong[c.id].grade.value is None]
         for outcome in await run.runner.run_work(partial(_answer, run), todo):
             earlier = strong.get(outcome.rollout.case.id)
-            strong[outcome.rollout.case.id] = earlier if earlier and _denied(outcome) else outcome
-    cases = [case for case in cases if not _denied(strong[case.id])]
+            strong[outcome.rollout.case.id] = (
+                earlier if earlier and outcome.grade.denied else outcome
+            )
+    cases = [case for case in cases if not strong[case.id].grade.denied]
     sides = [strong[case.id] for case in cases], run.history.outcomes(winner)
     pairs = [(each, sides[1].get(each.rollout.case.id)) for each in sides[0]]
     figures = await asyncio.to_thread(_figures, run, cases, pairs)
@@ -79,10 +81,6 @@ async def _answer(run: Run, context: RolloutContext) -> Any:
 
 def _starved(rollout: Rollout) -> bool:
     return any(call.reply.starved for call in rollout.calls)
-
-
-def _denied(outcome: Outcome) -> bool:
-    return outcome.grade.value is None and NO_ROOM in outcome.grade.feedback
 
 
 def _strong_score(outcome: Outcome) -> float | None:

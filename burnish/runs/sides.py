@@ -17,7 +17,7 @@ from burnish.core.text import count
 from burnish.data.table import is_empty
 from burnish.errors import RunError
 from burnish.evals.label_reader import LabelReader
-from burnish.rollouts.meter import NO_ROOM, Meter
+from burnish.rollouts.meter import Meter
 from burnish.rollouts.program import RolloutContext
 from burnish.rollouts.runner import Runner
 from burnish.runs.evaluation import EvaluationJob
@@ -57,7 +57,7 @@ class _Answered(NamedTuple):
 
     @property
     def unreached(self) -> bool:
-        return self.lost and self.grade is not None and NO_ROOM in self.grade.feedback
+        return self.grade is not None and self.grade.denied
 
 
 @dataclass(frozen=True)
