@@ -7,7 +7,8 @@ the rewriter, the store or a run that resumes, reads the same.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from statistics import fmean
+from typing import Any, NamedTuple, Protocol, Self
 
 from burnish.core.prompt import Case, Message
 from burnish.core.text import as_text, cleaned, mended
@@ -136,6 +137,34 @@ class Rollout:
     @property
     def latency(self) -> float:
         return sum(call.reply.latency for call in self.calls)
+
+
+class Footprint(NamedTuple):
+    """What the program's own calls took. `cost` is None if any of them has no price."""
+
+    calls: int
+    prompt_tokens: int
+    tokens: int
+    cost: float | None
+    latency: float
+
+    @classmethod
+    def of(cls, *rollouts: Rollout) -> Self:
+        replies = [call.reply for rollout in rollouts for call in rollout.calls]
+        costs = [reply.cost for reply in replies if reply.cost is not None]
+        return cls(
+            len(replies),
+            sum(reply.input_tokens for reply in replies),
+            sum(reply.input_tokens + reply.output_tokens for reply in replies),
+            sum(costs) if len(costs) == len(replies) else None,
+            sum(reply.latency for reply in replies),
+        )
+
+    @classmethod
+    def means(cls, footprints: Sequence[Self]) -> dict[str, float | None]:
+        """By field, and empty if there are none."""
+        columns = zip(cls._fields, zip(*footprints, strict=True), strict=False)
+        return {name: None if None in column else fmean(column) for name, column in columns}
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any, Literal
 
 from langgraph.runtime import Runtime
@@ -18,6 +17,7 @@ from typing_extensions import TypedDict
 
 from burnish.core import Candidate, Case, Grade, Outcome, Prompt, Rollout, as_text, to_json
 from burnish.core.prompt import prompts_from_dict, prompts_to_dict
+from burnish.core.rollout import Footprint
 from burnish.errors import InputError, RunError
 from burnish.evals.scorecard import Scorecard
 from burnish.evals.statistics import compare_unscored_too
@@ -358,17 +358,7 @@ def _scored(scorecard: Scorecard, outcomes: Sequence[Outcome]) -> dict[str, Any]
 
 def _usage(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
     """Means per case, of the program's own calls."""
-    if not outcomes:
-        return {}
-    replies = [call.reply for outcome in outcomes for call in outcome.rollout.calls]
-    costs = [reply.cost for reply in replies if reply.cost is not None]
-    return {
-        "prompt_tokens": sum(reply.input_tokens for reply in replies) / len(outcomes),
-        "tokens": sum(r.input_tokens + r.output_tokens for r in replies) / len(outcomes),
-        "cost": sum(costs) / len(outcomes) if len(costs) == len(replies) else None,
-        "latency": fmean(outcome.rollout.latency for outcome in outcomes),
-        "calls": len(replies) / len(outcomes),
-    }
+    return Footprint.means([Footprint.of(outcome.rollout) for outcome in outcomes])
 
 
 # After the search.

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from burnish.core import Candidate, Case, Outcome, Rollout
+from burnish.core.rollout import Footprint
 from burnish.errors import RunError
 from burnish.evals.gains import Differences, gain_interval, verdict_of
 from burnish.models.parameters import with_cap
@@ -98,7 +99,7 @@ def _figures(
         interval = gain_interval(Differences.of(scores, groups=run.experiment.groups(cases)))
     answered = [(a, b) for a, b in pairs if b and not (a.rollout.error or b.rollout.error)]
     answered = [(a, b) for a, b in answered if _strong_score(a) is not None]
-    dear, cheap = _cost([a for a, _ in answered]), _cost([b for _, b in answered])
+    dear, cheap = (Footprint.of(*(pair[n].rollout for pair in answered)).cost for n in (0, 1))
     # Two sides that get nothing right have not been shown to be alike.
     margin = run.experiment.margin if any(map(any, both)) else None
     return {
@@ -111,11 +112,6 @@ def _figures(
         "model": run.experiment.roles.spec()["models"]["match"]["name"],
         "cost_share": cheap / dear if dear and cheap is not None else None,
     }
-
-
-def _cost(outcomes: Sequence[Outcome]) -> float | None:
-    costs = [call.reply.cost for each in outcomes for call in each.rollout.calls]
-    return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 
 def _caveats(run: Run, outcomes: Sequence[Outcome]) -> Iterator[str]:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, partial
 from itertools import takewhile
-from statistics import fmean
 from typing import Any, NamedTuple, NoReturn
 
 from burnish.core import Budget, Case, Grade, Outcome, Rollout, Spend, as_text
+from burnish.core.rollout import Footprint
 from burnish.core.text import count
 from burnish.data.table import is_empty
 from burnish.errors import RunError
@@ -31,20 +31,13 @@ from burnish.strategies.racing import together
 _ROWS_PER_SLOT = 2  # In a block, where a cap may end the work.
 
 
-class _Took(NamedTuple):
-    calls: int
-    tokens: int
-    cost: float | None
-    latency: float
-
-
 class _Answered(NamedTuple):
     """One side on one row. With no `grade` it is not scored yet; with no `output` it failed."""
 
     output: Any
     error: str | None
     grade: Grade | None
-    usage: _Took | None = None
+    usage: Footprint | None = None
 
     @property
     def text(self) -> str:
@@ -200,11 +193,8 @@ class ComparisonJob:
         return {}
 
     def _kept(self, outcome: Outcome) -> _Answered:
-        rollout, replies = outcome.rollout, [call.reply for call in outcome.rollout.calls]
-        costs = [reply.cost for reply in replies if reply.cost is not None]
-        tokens = sum(reply.input_tokens + reply.output_tokens for reply in replies)
-        cost = sum(costs) if len(costs) == len(replies) else None
-        usage = _Took(len(replies), tokens, cost, rollout.latency) if replies else None
+        rollout = outcome.rollout
+        usage = Footprint.of(rollout) if rollout.calls else None
         real = outcome.grade.value is None or self._graded_at_once(rollout.case)
         return _Answered(rollout.output, rollout.error, outcome.grade if real else None, usage)
 
@@ -297,9 +287,7 @@ def _canonical(text: str) -> str:
     return json.dumps(json.loads(text, parse_float=number), sort_keys=True)
 
 
-def _means(usages: Sequence[_Took | None]) -> dict[str, float | None] | None:
+def _means(usages: Sequence[Footprint | None]) -> dict[str, float | None] | None:
     """For one answer. None where the side calls no model."""
-    if not (known := [each for each in usages if each]):
-        return None
-    columns = zip(_Took._fields, zip(*known, strict=True), strict=True)
-    return {name: None if None in column else fmean(column) for name, column in columns}
+    means = Footprint.means([each for each in usages if each])
+    return {name: mean for name, mean in means.items() if name != "prompt_tokens"} or None
