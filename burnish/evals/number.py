@@ -13,7 +13,7 @@ from burnish.core import Ask, Case, Rollout, Score, as_text
 from burnish.errors import InputError
 from burnish.evals import english
 from burnish.evals.base import Evaluator, check_amount, cited, references, require_expected
-from burnish.evals.stated import offers_both
+from burnish.evals.stated import BOXED, offers_both
 
 # All that may be one number, so that no part of one is ever taken for the whole.
 _DIGITS = r"\d+(?:[.,'_]\d+| \d{3}(?![\d/]|-[^\W\d]))*|(?<![\w.])\.\d+"
@@ -52,7 +52,7 @@ _POWER_OF_TEN = re.compile(
 _MARKS = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
-        r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}",
+        BOXED,
         r"<answer>([^<]*)</answer>",
         r"####[ \t]*(?!\d+[.)] +[a-z*])([-$€£]*\.?\d.*)",
         r"(?:^[ \t]*A:|\banswer[*\"]*[ \t]*(?:is\b[*:]*|[:=]))[*\s]*(?=(.{0,200}))",

@@ -4,10 +4,11 @@ import re
 
 from burnish.evals import english
 
+BOXED = r"\\boxed\s*\{(?P<said>(?:[^{}]|\{[^{}]*\})*)\}"
 _MARKS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"\\boxed\s*\{(?P<said>(?:[^{}]|\{[^{}]*\})*)\}",
+        BOXED,
         r"<answer>(?P<said>(?s:(?!<answer>).)*?)</answer>",
         r"(?m:^####)(?P<said>.+)\s*\Z",
         rf"{english.ANNOUNCES}(?<=\S)(?:\*\*)?(?:\s+|(?<=:))(?=(?P<said>.+))",
