@@ -3,15 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from statistics import NormalDist
 
 from burnish.core.text import count
 
 _BROKEN = 0.03  # A better prompt still loses about this share of the cases.
-_REACH = 2.8  # Standard errors, for a 95% interval to clear zero four times in five.
+TAIL = 0.025  # Each end of an interval may be wrong so often.
+_POWER = 0.8
 _DISCRETE = 2  # Cases that an exact test needs beyond the normal approximation.
 # If every test case improves, the two-sided chance of that is 2 / 2**n: under 5% from six.
 _FEWEST_WINS = 6
 _ENOUGH = 30
+
+
+def provable_errors(tail: float = TAIL) -> float:
+    """The gain, in standard errors, whose interval clears zero four times in five."""
+    return NormalDist().inv_cdf(_POWER) - NormalDist().inv_cdf(tail)
 
 
 def independent_cases(groups: Sequence[Hashable]) -> float:
@@ -23,8 +30,9 @@ def smallest_gain(groups: Sequence[Hashable]) -> float | None:
     """The gain in accuracy that is proved four times in five, given each test case's group."""
     if (size := independent_cases(groups)) < _FEWEST_WINS:
         return None
-    # The root of: size * gain**2 = _REACH**2 * (gain + 2 * _BROKEN - gain**2).
-    half = _REACH**2 / (size + _REACH**2) / 2
+    reach = round(provable_errors(), 1)
+    # The root of: size * gain**2 = reach**2 * (gain + 2 * _BROKEN - gain**2).
+    half = reach**2 / (size + reach**2) / 2
     gain = half + math.sqrt(half**2 + 4 * half * _BROKEN) + _DISCRETE / size
     return math.ceil(100 * gain) / 100
 

@@ -17,6 +17,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from burnish.core.power import TAIL, provable_errors
 from burnish.evals.base import Matrix
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 Verdict = Literal["better", "as_good", "worse", "undecided"]
 Interval = tuple[float, float]
 
-_TAIL = 0.025  # Each end of an interval may be wrong so often.
 _PLANNED_SHARE = 0.9
 _MIXTURE_LABELS = 15  # The boundary is tightest at about fifteen times as many labels.
 _UNSEEN = 1e-9  # The weight of a total loss that has not been seen, but could be.
@@ -101,8 +101,8 @@ def gain_interval(
     from scipy.special import ndtri
 
     if not rows.open.any():
-        return _interval(rows, rows.weights, -ndtri(_TAIL))
-    now, once = rows.labelled(labels), -ndtri(_PLANNED_SHARE * _TAIL)
+        return _interval(rows, rows.weights, -ndtri(TAIL))
+    now, once = rows.labelled(labels), -ndtri(_PLANNED_SHARE * TAIL)
     if len(labels) < planned:
         # The open rows could go either way, so this lies around the interval that is to come.
         fixed = _interval(now, np.ones(len(now.open)), once)
@@ -125,17 +125,15 @@ def verdict_of(interval: Interval, margin: float | None = None) -> Verdict:
 
 def labels_needed(wins: float, losses: float, disagreements: float) -> int | None:
     """How many labelled disagreements would show, four times in five, a gain like this one."""
-    from scipy.special import ndtri
-
     if wins == losses:
         return None
-    reach = ndtri(0.8) - ndtri(_PLANNED_SHARE * _TAIL)
+    reach = provable_errors(_PLANNED_SHARE * TAIL)
     return math.ceil(reach**2 * (wins + losses) * disagreements / (wins - losses) ** 2)
 
 
 def _boundary(labels: int) -> float:
     """How many standard errors a mean never strays by, but with the unplanned looks' risk."""
-    grown, risk = 1 + max(1, labels) / _MIXTURE_LABELS, 2 * (1 - _PLANNED_SHARE) * _TAIL
+    grown, risk = 1 + max(1, labels) / _MIXTURE_LABELS, 2 * (1 - _PLANNED_SHARE) * TAIL
     return math.sqrt(grown / (grown - 1) * math.log(grown / risk**2))
 
 

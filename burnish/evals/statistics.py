@@ -12,11 +12,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from burnish.core import Case, Grade
-from burnish.core.power import independent_cases
+from burnish.core.power import TAIL, independent_cases
 from burnish.evals.base import Matrix
 from burnish.evals.scorecard import Scorecard
 
-_TAIL = 0.025
 _ENUMERATED = 12
 _BATCHES, _BATCH = 8, 500
 
@@ -55,7 +54,7 @@ def compare(
     # A few cases can show only small wins and hide a rare total failure, so imagine one.
     imagined = [max(reach, 1 - baseline), -max(reach, baseline)]
     low, high = _interval(gain, paired.gains_without_each(), imagined, independent_cases(units))
-    if (low > 0 or high < 0) and paired.chance_of(gain) > _TAIL:
+    if (low > 0 or high < 0) and paired.chance_of(gain) > TAIL:
         low, high = min(low, 0.0), max(high, 0.0)
     return PairedScores(len(pairs), baseline, best, (low, high))
 
@@ -177,5 +176,5 @@ def _interval(
     seen = gain + (cases - 1) * (without_each.mean() - without_each)
     shares = np.append(seen, gain + (np.array(imagined) - gain) * cases / worth)
     centre = float(shares.mean())
-    margin = float(stdtrit(worth + 1, 1 - _TAIL) * shares.std() / np.sqrt(cases + 2))
+    margin = float(stdtrit(worth + 1, 1 - TAIL) * shares.std() / np.sqrt(cases + 2))
     return max(-1.0, min(centre - margin, gain)), min(1.0, max(centre + margin, gain))
