@@ -29,6 +29,7 @@ from burnish.evals.schema import load_schema
 from burnish.evals.scorecard import Scorecard
 from burnish.models import describe_model, is_local
 from burnish.models.enforced import check_enforces
+from burnish.models.parameters import CAP_NAMES
 from burnish.nodes.individual import ROLES
 from burnish.programs import program_from_spec
 from burnish.programs.prompt import Predicted, SinglePrompt
@@ -38,7 +39,7 @@ from burnish.rollouts.program import Program
 from burnish.rollouts.runner import Watch
 from burnish.runs.experiment import DEFAULT_MARGIN, Experiment, Remote
 from burnish.runs.result import Result
-from burnish.runs.roles import Recasting, Roles, answering_model, cast_roles, recast
+from burnish.runs.roles import Recasting, Roles, answering_model, cast_roles, inherited, recast
 from burnish.store import Store
 from burnish.store.runs import RunRecord, Runs
 from burnish.strategies import strategy_from
@@ -357,9 +358,17 @@ def _roles(spec: RunSpec, program: Program, scorecard: Scorecard) -> Roles:
     if spec.stored:
         changes = Recasting(**names, live=live)
         return recast(spec.stored.spec, changes, program, scorecard, spec.settings)
-    if names["model"] is None and (bundle := bundle_in(spec.program)):
+    bundle = bundle_in(spec.program)
+    if bundle and names["model"] is None:
         measured = bundle.models.get("target", bundle.models.get("judge"))
         names["model"] = measured if live is None else live
+    elif bundle and "target" in bundle.models:
+        labelled = bool(program.short_answers and scorecard.labels)
+        kept = inherited(bundle.models["target"], names["model"], labelled)
+        given = names["params"].get("target", {})
+        if spec.settings.reply_tokens or CAP_NAMES & given.keys():
+            kept = {key: value for key, value in kept.items() if key not in CAP_NAMES}
+        names["params"] = {**names["params"], "target": kept | given}
     return cast_roles(program, scorecard, spec.settings, **names)
 
 

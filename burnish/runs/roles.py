@@ -1,6 +1,7 @@
 """Which model plays which role, and how long its replies may be."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from burnish.errors import InputError
 from burnish.evals.scorecard import Scorecard
 from burnish.models import chat_model, describe_model, is_local
 from burnish.models.chat import is_small
-from burnish.models.parameters import CAP, CAP_NAMES, reply_cap_of, with_cap
+from burnish.models.parameters import CAP, CAP_NAMES, TEMPERATURE, reply_cap_of, with_cap
 from burnish.models.secrets import without_secrets
 from burnish.rollouts.program import Program
 
@@ -21,6 +22,8 @@ _EMBEDDED_TOKENS = {"target": 256, "match": 256, "rewriter": 256, "judge": 128}
 _SERVED_TOKENS = {"target": 1024, "match": 1024, "rewriter": 2048, "judge": 1024}
 _TEMPERATURES = {"target": 0.0, "match": 0.0, "judge": 0.0}
 THINKING_TOKENS = 8192
+# On Azure and Bedrock these say which model answers, whatever its name.
+_OF_ONE_MODEL = ("deployment_name", "model_version", "base_model_id", "provider")
 
 Spec = Mapping[str, Any]
 Parameters = Mapping[str, Mapping[str, Any]]
@@ -136,6 +139,41 @@ def answering_model(
     """The description of a model that answers cases beside the target, on the same terms."""
     roles = _cast(Roles({}), "target", name, base_url, parameters, reply_tokens)
     return describe_model(roles.models["target"])
+
+
+def inherited(measured: Spec, name: Any, labelled: bool) -> dict[str, Any]:
+    """The parameters that a name takes over from the target that prompts were measured on.
+
+    Only that provider's models take any. burnish's own defaults are left out, to be chosen again.
+    """
+    if not _same_provider(name, measured) or ("class" in measured and not measured.get("unstored")):
+        return {}
+    kept = _set_apart(measured)
+    extra = dict(kept.pop("extra_body", None) or {})
+    if CAP in extra:  # Where a cap goes depends on the server.
+        kept[CAP] = extra.pop(CAP)
+    kept |= {"extra_body": extra} if extra else {}
+    if is_small(measured["name"], measured.get("base_url")):
+        usual = (_reply_cap("target", measured["name"], None), THINKING_TOKENS)
+        for key in CAP_NAMES & kept.keys():
+            if kept[key] in usual or (labelled and (kept[key] or 0) < min(usual)):
+                del kept[key]
+    if name == measured["name"]:
+        kept.setdefault(TEMPERATURE, None)  # It was refused, or left out on purpose.
+    else:
+        kept = {key: value for key, value in kept.items() if key not in _OF_ONE_MODEL}
+    if kept.get(TEMPERATURE) == _TEMPERATURES["target"]:
+        del kept[TEMPERATURE]
+    return {key: value for key, value in kept.items() if key != "model"}
+
+
+def _set_apart(described: Spec) -> dict[str, Any]:
+    """Its settings, less those that its class derives from its name."""
+    plain: Spec = {}
+    with suppress(InputError):
+        plain = describe_model(chat_model(described["name"], base_url=described.get("base_url")))
+    own, derived = ({**e.get("parameters", {}), **e.get("options", {})} for e in (described, plain))
+    return {key: value for key, value in own.items() if derived.get(key, ...) != value}
 
 
 def lent_to(role: str, model: Any) -> Any:

@@ -12,6 +12,8 @@ from langchain_core.runnables import RunnableLambda
 import burnish
 from burnish import Demo, InputError, Prompt
 from burnish.evals import Exact
+from burnish.models import chat_model, describe_model
+from burnish.programs.prompt import SinglePrompt
 from burnish.prompts.bundle import Bundle
 from burnish.store import Store, default_home
 from burnish.store.runs import Runs
@@ -84,6 +86,37 @@ def test_min_score_fails_a_job_when_the_exported_prompt_regresses(server, comman
     failed = command(*check)
     assert failed.returncode == 1
     assert "0.2500, is below --min-score 0.75" in failed.stderr
+
+
+SERVED = {"base_url": "http://127.0.0.1:9/v1"}
+SET = {"top_p": 0.5, "temperature": 0.7, "max_tokens": 3000, "top_k": 5}
+
+
+@pytest.mark.parametrize(
+    ("made", "flags", "sent"),
+    [
+        ({"parameters": SET}, "openai:m", SET),
+        ({"parameters": SET}, "openai:new", SET),
+        ({"parameters": SET}, "openai:new --param top_p=0.1", SET | {"top_p": 0.1}),
+        ({"parameters": SET}, "openai:new --reply-tokens 70", SET | {"max_tokens": 70}),
+        ({"max_tokens": 40, "temperature": 0}, "openai:new", {"max_tokens": 26, "temperature": 0}),
+        ({"max_tokens": 26}, "openai:m", {"max_tokens": 26}),
+        (None, "openai:new", {"max_tokens": 26, "temperature": 0}),
+    ],
+)
+def test_a_named_model_gets_the_files_parameters(made, flags, sent, server, command):
+    other = {"name": "anthropic:m", "parameters": {"top_k": 5}, "options": {}}
+    target = describe_model(chat_model("openai:m", **SERVED, **made)) if made else other
+    program = SinglePrompt(Prompt("main", "Parity?"))
+    Bundle(program.prompts, {}, program.spec(), {"target": target}).save("p.json")
+    Path("cases.csv").write_text("text,label\n1,odd\n2,even\n")
+    server.script = lambda body: "odd"
+
+    check = ["evaluate", "cases.csv", "--prompts", "p.json", "--task", "classification"]
+    scored = command(*check, "--base-url", server.url, "--model", *flags.split())
+
+    assert scored.returncode == 0, scored.stderr
+    assert {key: value for key, value in server.requests[-1].items() if key in SET} == sent
 
 
 def use_as_hinted(export, **names):

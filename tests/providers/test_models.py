@@ -12,6 +12,7 @@ from burnish.core import digest
 from burnish.models import chat_model, describe_model
 from burnish.models.chat import is_small
 from burnish.models.descriptions import in_stored_terms, model_id
+from burnish.runs.roles import inherited
 from burnish.store.database import default_home
 from tests.providers.dialects import Anthropic, Azure, Converse, Gemini, InvokeModel, Ollama, OpenAI
 from tests.support.sim_world import START_PROMPT
@@ -22,6 +23,18 @@ SECRET = "planted-0123456789"
 def body_from(service, name=None, **options):
     name = f"{service.dialect.provider}:{name or service.dialect.target}"
     return service.sent_by(chat_model(name, base_url=service.url, **options))[1]
+
+
+@pytest.mark.parametrize("dialect", [OpenAI, Azure, Anthropic, Gemini, Ollama, Converse])
+def test_another_name_inherits_only_what_the_user_set(serve, dialect):
+    service = serve(dialect)
+    name, terms = f"{service.dialect.provider}:{service.dialect.target}", {"base_url": service.url}
+    for chosen in ({}, {"top_k": 7, "max_tokens": 3000}):
+        model = chat_model(name, temperature=0.0, parameters=chosen, **terms)
+        kept = inherited(describe_model(model), f"{name}-next", labelled=False)
+        assert bool(kept) == bool(chosen)
+        sent = body_from(service, temperature=0.0, parameters=kept)
+        assert sent == service.sent_by(model)[1]
 
 
 @pytest.mark.parametrize(
