@@ -15,7 +15,9 @@ from tests.support.shop import shop  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _NOT_OURS = ("LANGSMITH_", "LANGCHAIN_", "OPENAI_", "OTEL_", "ANTHROPIC_", "AWS_", "AZURE_")
-_NOT_OURS += ("GOOGLE_", "GEMINI_", "OLLAMA_", "BURNISH_REGISTRY", "PG")
+_NOT_OURS += ("GOOGLE_", "GEMINI_", "OLLAMA_", "PG")
+# At once, so that not even a module's fixture deploys to the developer's own registry.
+os.environ.pop("BURNISH_REGISTRY", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
