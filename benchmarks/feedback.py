@@ -12,6 +12,7 @@ import json
 import random
 import re
 from pathlib import Path
+from statistics import fmean
 
 import burnish
 from benchmarks.simulator import print_headings, print_row
