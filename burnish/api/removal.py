@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from burnish.errors import BurnishError
 from burnish.store import Store
-from burnish.store.documents import Deployments
+from burnish.store.registry import open_registry
 from burnish.store.runs import Calls, RunRecord, Runs
 
 
@@ -14,15 +15,18 @@ class Stakes(NamedTuple):
     calls: int
     live: list[str]
     children: list[str]
+    fault: BurnishError | None = None  # Why the registry cannot say what is live.
 
 
 def stakes_of(store: Store, record: RunRecord) -> Stakes:
-    name = record.name
-    return Stakes(
-        Calls(store, record.id).spend().calls,
-        [each.component for each in Deployments(store).all() if each.summary()["run"] == name],
-        [each.name for each in Runs(store).all() if each.spec["parent"] == name],
-    )
+    name, calls = record.name, Calls(store, record.id).spend().calls
+    children = [each.name for each in Runs(store).all() if each.spec["parent"] == name]
+    try:
+        with open_registry(store.home, read_only=True) as kept:
+            live = [each.component for each in kept.all() if each.summary()["run"] == name]
+    except BurnishError as error:
+        return Stakes(calls, [], children, error)
+    return Stakes(calls, live, children)
 
 
 def remove(store: Store, record: RunRecord, confirm: Callable[[Stakes], None] | None) -> Stakes:

@@ -174,7 +174,7 @@ def delete(name: RunName, force: Force = False) -> None:
     """Remove a run with its cases and answers. Its deployments and children keep their copies."""
     record = _found(name, any_kind=True)
     with Store() as store:
-        _, live, children = remove(store, record, None if force else partial(_confirm, record))
+        _, live, children, _ = remove(store, record, None if force else partial(_confirm, record))
     out.print(plain(f"Deleted {name}."))
     if live:
         out.print(plain(f"Its prompts stay live for {', '.join(live)}."))
@@ -199,7 +199,9 @@ def _found(name: str, *, any_kind: bool = False) -> RunRecord:
 
 
 def _confirm(record: RunRecord, stakes: Stakes) -> None:
-    calls, live, _ = stakes
+    calls, live, _, fault = stakes
+    if fault:
+        raise type(fault)(f"{fault} --force deletes the run without asking what is live.")
     if live:
         raise InputError(
             f"The run '{record.name}' is the evidence for what is live in '{live[0]}'. Use "

@@ -107,8 +107,9 @@ def _confirm(request: Request, record: RunRecord, form: FormData, stakes: Stakes
         raise InputError(f"The run '{record.name}' is running; wait for it, or stop it first.")
     if form.get("id") != str(record.id):
         raise InputError("Another run has this name now. Check that you mean this one.")
-    if stakes.live and "live" not in form:
-        raise InputError("Its prompts are live. Tick the box to delete it all the same.")
+    if (stakes.live or stakes.fault) and "live" not in form:
+        doubt = "may be" if stakes.fault else "are"
+        raise InputError(f"Its prompts {doubt} live. Tick the box to delete it all the same.")
 
 
 ROUTES = [

@@ -131,7 +131,9 @@ def test_a_run_from_before_reviews_were_kept_is_checked_on_request(workbench, la
     assert "Check before you start" in checked and "/runs/cases/start" in checked
 
 
-def test_deleting_needs_the_right_run_at_rest_and_consent_if_it_is_live(workbench, lab):
+def test_deleting_needs_the_right_run_at_rest_and_consent_if_it_is_live(
+    workbench, lab, monkeypatch
+):
     lab.optimize()
     lab.ok("deploy", "cases", "router", "--force")
 
@@ -139,6 +141,8 @@ def test_deleting_needs_the_right_run_at_rest_and_consent_if_it_is_live(workbenc
         return workbench.client.post("/runs/cases/delete", data={"id": "1"} | fields)
 
     assert "Its prompts are live" in delete().text
+    monkeypatch.setenv("BURNISH_REGISTRY", "no address")
+    assert "Its prompts may be live" in delete().text
     assert "Another run has this name" in delete(id="7", live="on").text
     with Store() as store, Runs(store).claim(stored()[0]):
         assert "is running" in delete(live="on").text
