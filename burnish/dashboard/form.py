@@ -114,7 +114,8 @@ class Filled:
             row = [*rows][int(numbered[1]) - 1]
         elif (row := next((n for n in rows if self._is_about(n, message)), -1)) < 0:
             return None
-        named = (each.key for each in settings_of(rows[row]) if each.key in message)
+        typed = {each.key: self.text(f"{each.key}-{row}") for each in settings_of(rows[row])}
+        named = (key for key, text in typed.items() if key in message or f"'{text}'" in message)
         return f"{next(named, 'kind')}-{row}"
 
     def _is_about(self, row: int, message: str) -> bool:

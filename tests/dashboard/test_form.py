@@ -131,9 +131,7 @@ def test_a_run_from_before_reviews_were_kept_is_checked_on_request(workbench, la
     assert "Check before you start" in checked and "/runs/cases/start" in checked
 
 
-def test_deleting_needs_the_right_run_at_rest_and_consent_if_it_is_live(
-    workbench, lab, monkeypatch
-):
+def test_deleting_needs_the_right_run_at_rest_and_consent_if_live(workbench, lab, monkeypatch):
     lab.optimize()
     lab.ok("deploy", "cases", "router", "--force")
 
