@@ -1,10 +1,12 @@
 import asyncio
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
+from pathlib import Path
 
 import httpx
 import pytest
@@ -17,6 +19,8 @@ from burnish.store.events import CasesDoubted
 from burnish.store.reader import RunView
 from burnish.store.runs import Runs
 from tests.report import scenes
+
+RELEASED = sorted((Path(__file__).parents[1] / "fixtures").glob("*/store"))
 
 
 class Gate:
@@ -337,3 +341,14 @@ def test_a_long_list_of_runs_is_searched_and_paged_and_fits_a_phone(dashboard, s
     page.get_by_role("button", name="Search").click()
     expect(links).to_have_text(["cut short"])
     assert "No credit." in page.locator(".run-list").inner_text()
+
+
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.parent.name)
+def test_every_page_of_a_released_store_opens(dashboard, folder):
+    shutil.copytree(folder, default_home())
+    names = re.findall(r'<a href="(/runs/[^"]+)"', dashboard.client.get("/").text)
+    with Store(read_only=True) as store:
+        assert len(names) == len(Runs(store).all())
+    for name in names:
+        for path in ("", "/cases?show=all", "/metrics?iteration=0"):
+            assert dashboard.client.get(name + path).status_code == 200
