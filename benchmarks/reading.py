@@ -16,6 +16,7 @@ import sys
 import time
 from dataclasses import replace
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.simulator import Provider, print_headings, print_row, simulator
@@ -74,20 +75,21 @@ def fill(address: str, cases: int, copies: int) -> None:
         print(f"Its report takes {time.perf_counter() - started:.2f} s and {size / 1e6:.1f} MB.\n")
 
 
-def measure(url: str) -> None:
-    print_headings("Page", "First, s", f"Median of {REPEATS}, s", "kB")
+def measure(url: str, dashboard: psutil.Process) -> None:
+    print_headings("Page", "First, s", f"Median of {REPEATS}, s", "Server's CPU, s", "kB")
     found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=found, args=QUIET).new_page()
         page.goto(f"{url}/nothing")
         for name, path in PAGES.items():
-            seconds = []
+            seconds, used = [], sum(dashboard.cpu_times()[:2])
             for _ in range(REPEATS):
                 started, response = time.perf_counter(), page.goto(url + path)
                 seconds.append(time.perf_counter() - started)
             if not (response and response.ok):
                 raise SystemExit(f"{path} did not open.")
-            times = (f"{each:.2f}" for each in (seconds[0], statistics.median(seconds)))
+            cpu = (sum(dashboard.cpu_times()[:2]) - used) / REPEATS
+            times = (f"{each:.2f}" for each in (seconds[0], statistics.median(seconds), cpu))
             print_row(name, *times, f"{len(response.body()) / 1e3:,.0f}")
 
 
@@ -102,7 +104,8 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dashboard:
             try:
                 assert dashboard.stdout
-                measure(dashboard.stdout.readline().strip().rpartition("/")[0])
+                url = dashboard.stdout.readline().strip().rpartition("/")[0]
+                measure(url, psutil.Process(dashboard.pid))
             finally:
                 dashboard.terminate()
 
