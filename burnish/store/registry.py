@@ -43,7 +43,7 @@ def registry_address() -> "PostgresAddress | None":
     except ImportError as error:
         raise InputError(
             "BURNISH_REGISTRY is set, and deployments on Postgres need an extra. Run "
-            "`pip install 'burnish[postgres]'`, or unset the variable."
+            "`pip install '.[postgres]'` in a checkout, or unset the variable."
         ) from error
     if address := PostgresAddress.parsed(os.environ["BURNISH_REGISTRY"].strip()):
         return address

@@ -472,4 +472,4 @@ main(["deployments"])
 def test_only_the_variable_calls_for_the_extra():
     process = python(WITHOUT)
     errors = process.communicate()[1]
-    assert (process.returncode, "burnish[postgres]" in errors) == (2, True), errors
+    assert (process.returncode, "[postgres]" in errors) == (2, True), errors
