@@ -88,7 +88,7 @@ def test_one_experiment_gives_one_spec_through_every_door(doors, monkeypatch, ke
         raise Built(spec)
 
     for place in (
-        "burnish.api.build.build",
+        "burnish.api.lifecycle.build",
         python_door.__name__ + ".build",
         graph_door.__name__ + ".build",
     ):
