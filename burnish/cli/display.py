@@ -150,7 +150,11 @@ def show_review(record: RunRecord, experiment: Experiment, plan: Plan, *, as_jso
     else:
         how = "drafted from the train cases" if prompts else "found by running the app"
         out.print(plain(f"\nThe first prompt is {how} when the run starts."))
-    if record.status == "created":
+    if record.status == "created" and experiment.scorecard.feedback:
+        name = shlex.quote(record.name)
+        steps = f"`burnish themes {name}` shows what its users want, and `burnish start {name}`"
+        out.print(plain(f"\n{steps} runs it."))
+    elif record.status == "created":
         out.print(
             plain(f"\nNothing is spent yet. `burnish start {shlex.quote(record.name)}` runs it.")
         )

@@ -179,12 +179,13 @@ def run_to_end(
     from burnish.api.themes import can_edit
     from burnish.cli.display import progress_bar, show_result
     from burnish.core.loops import run_sync
+    from burnish.store.reader import RunView
 
     if fresh:
         err.print(labelled("Run", record.name))
     try:
-        asked = not as_json and sys.stdin.isatty() and err.is_terminal and can_edit(store, record)
-        if asked:
+        attended = not as_json and sys.stdin.isatty() and err.is_terminal
+        if asked := attended and can_edit(RunView(store, record)):
             review_themes(store, record, experiment)
         with stdout_to_stderr(), progress_bar() as bar:
             bar.shows_themes = not asked

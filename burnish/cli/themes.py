@@ -55,7 +55,7 @@ def themes(
         if as_json:
             return print_json(_current(store, record))
         show_themes(_current(store, record), out)
-        if api.can_edit(store, record):
+        if api.can_edit(RunView(store, record)):
             err.print(plain(f"`burnish start {name}` audits the judge on these, and searches."))
     return None
 

@@ -21,6 +21,7 @@ from burnish.dashboard import (
     deployments,
     experiments,
     runs,
+    themes,
 )
 from burnish.dashboard.guard import READING, TOO_LARGE, Guard
 from burnish.dashboard.responses import explained
@@ -51,7 +52,7 @@ def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
     if token is None:
         routes = [each for each in routes if each.methods and each.methods <= READING]
     else:
-        routes += [*data.ROUTES, *experiments.ROUTES, *controls.ROUTES]
+        routes += [*data.ROUTES, *experiments.ROUTES, *controls.ROUTES, *themes.ROUTES]
     routes.append(Route("/{rest:path}", _nothing))
     # Checking the Host header stops a web page from reading runs by pointing its name at loopback.
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])

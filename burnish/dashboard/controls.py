@@ -51,10 +51,14 @@ def _start(request: Request, sent: FormData) -> Response:
     ]
     if form.errors:
         return _resume_page(request, record, form)
+    return launch_on(request, record, "resume", *flags)
+
+
+def launch_on(request: Request, record: RunRecord, *command: str) -> Response:
     if record.status in ("created", "stopped"):
         with store_of(request) as store:
             mark = mark_of(RunView(store, record))
-        processes.launch(store.home, record.name, "resume", *flags, "--", record.name, note=mark)
+        processes.launch(store.home, record.name, *command, "--", record.name, note=mark)
     return see(address_of_run(record))
 
 

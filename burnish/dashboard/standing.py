@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from burnish.api.review import scoring_lines
+from burnish.api.themes import can_edit
 from burnish.core import digest
 from burnish.dashboard import keys, processes
 from burnish.dashboard.form import in_form_terms
@@ -60,6 +61,10 @@ class RunStanding:
     @cached_property
     def review(self) -> Reviewed | None:
         return self.view.latest(Reviewed)
+
+    @property
+    def themes_are_open(self) -> bool:
+        return can_edit(self.view)
 
     @property
     def warnings(self) -> list[str]:

@@ -14,12 +14,14 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
 
 from burnish.core.content import is_conversation, readable, turn_text
+from burnish.core.logged import logged
 from burnish.core.prompt import inputs_text
 from burnish.core.text import count, excerpt, visible
 from burnish.redaction import hide_keys
 from burnish.report import case_rows, charts, formats, metric_sheets, sections
 from burnish.report.story import MOST_ITERATIONS, Story
 from burnish.runs.comparison import Comparison
+from burnish.runs.themes import describe_support
 from burnish.store import Store
 from burnish.store.runs import RunRecord
 
@@ -70,6 +72,7 @@ class Templates:
             "policy": self.policy,
             "version": version("burnish"),
         }
+        made.globals |= {"logged": logged, "describe_support": describe_support}
         made.globals |= {"style": self._joined(".css"), "script": self._joined(".js")}
         return made
 

@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from burnish.core import Case
+from burnish.runs.judge_audit import describe_audit
 from burnish.runs.result import RunningCost
 from burnish.store.events import (
     Blamed,
     CasesDoubted,
     GenerationSettled,
+    JudgeAudited,
     ReferencesScored,
     RewriteRejected,
+    ThemesChosen,
 )
 from burnish.store.reader import Iteration, RunView
 
@@ -54,6 +57,14 @@ class Story(RunView):
     @property
     def usage(self) -> RunningCost | None:
         return RunningCost.of(self.record.result or {})
+
+    @cached_property
+    def themes(self) -> ThemesChosen | None:
+        return self.latest(ThemesChosen)
+
+    @property
+    def audit(self) -> str:
+        return describe_audit(audit) if (audit := self.latest(JudgeAudited)) else ""
 
     # The search.
 

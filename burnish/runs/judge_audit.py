@@ -44,19 +44,19 @@ async def audit_the_judge(run: Run) -> None:
             "No wish is shared by several users in the train rows, and no reply is corrected, so "
             f"there is nothing to aim at. Give themes of your own: {_editing(run)} --add TEXT."
         )
-    run.note(describe_audit(vars(audit)))
+    run.note(describe_audit(audit))
 
 
-def describe_audit(audit: Mapping[str, Any]) -> str:
-    rated = f"{audit['liked']} liked and {audit['disliked']} disliked replies"
-    if audit["agreement"] is None:
+def describe_audit(audit: JudgeAudited) -> str:
+    rated = f"{audit.liked} liked and {audit.disliked} disliked replies"
+    if audit.agreement is None:
         return (
             f"The judge is not audited: the held-out rows have {rated}, and an audit takes "
             f"{_FEWEST} of each."
         )
     return (
         f"On {rated} that it had not seen, the judge agrees with the users' ratings "
-        f"{audit['agreement']:.0%} of the time; chance is 50%."
+        f"{audit.agreement:.0%} of the time; chance is 50%."
     )
 
 
@@ -65,7 +65,7 @@ def rests_on_a_judge(run: Run) -> Iterator[str]:
     if audit := run.history.latest(JudgeAudited):
         name = shlex.quote(run.record.name)
         yield (
-            f"The verdict rests on a judge, not on people. {describe_audit(vars(audit))} For a "
+            f"The verdict rests on a judge, not on people. {describe_audit(audit)} For a "
             f"person's check: burnish compare NEW_REQUESTS start:{name} run:{name} --labels 50"
         )
 
@@ -121,7 +121,7 @@ def _why_it_stops(run: Run, audit: JudgeAudited) -> str:
     )
     return (
         f"The judge is too near chance to be trusted, so no search was made. "
-        f"{describe_audit(vars(audit))} Check that each rating belongs to its reply and is read "
+        f"{describe_audit(audit)} Check that each rating belongs to its reply and is read "
         f"the right way up. `{_editing(run)}` shows and edits the rubric. More ratings or a "
         f"stronger judge may help too.{by_corrections * _has_corrections(run)}"
     )

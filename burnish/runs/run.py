@@ -87,6 +87,7 @@ class Run:
     stage: str = "prepare"
     result: Result | None = field(default=None, repr=False)
     match_charge: Charge | None = None  # What the strong model's trial took.
+    ends_unstarted: bool = False  # It was opened only to be prepared.
 
     @property
     def history(self) -> History:
@@ -223,7 +224,9 @@ async def open_run(
 
 
 async def _end(run: Run, failure: BaseException | None) -> None:
-    if run.result is None:
+    if run.ends_unstarted:
+        await run.store.do(Runs(run.store).set_status, run.record, "created")
+    elif run.result is None:
         await run.store.do(mark_stopped, Runs(run.store), run.record, failure)
     for observer in run.observers:
         await observer.ended(run, run.result)
