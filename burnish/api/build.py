@@ -17,7 +17,7 @@ from burnish.core.logged import logged
 from burnish.core.paths import look_for_modules_in
 from burnish.core.prompt import prompts_from_dict
 from burnish.core.text import count, series
-from burnish.data import infer_task
+from burnish.data import Cases, infer_task
 from burnish.data.groups import cells_of
 from burnish.data.lists import list_warnings
 from burnish.errors import InputError
@@ -52,6 +52,11 @@ _TASKS = {
     "structured": "extraction",
     "feedback": "generation",
 }
+_ON_A_LOGS_DEMOS = (
+    "A demo is one user's own request and reply, shown to all. Rows with personal details are left "
+    "out as far as those can be told, so read the winner's before you ship it."
+)
+_NEED_AN_EXPECTED = {*_TASKS, "exact", "similarity", "comparison_judge"} - {"feedback"}
 _NO_ROOM_TO_REASON = "An enforced reply is the answer alone; choose --enforce or --reasoning."
 _ONE_PROMPT = "The reasoning setting is for a single prompt; leave it out here."
 
@@ -108,36 +113,46 @@ def _for_a_log(
 ) -> tuple[RunSpec, Sequence[Case], list[str]]:
     """A log is scored by its feedback, and its rows are demos only if the user asks for that."""
     rows = [row for case in cases if (row := logged(case))]
+    if rows and spec.stored and spec.stored.spec["strategy"]["name"] != strategy.name == "demos":
+        return spec.changed(demos=spec.search.demos or None), cases, [_ON_A_LOGS_DEMOS]
     if spec.stored or not rows:
         return spec, cases, []
     notes, evaluators = [], spec.evaluators or []
     if spec.search.demos is None and strategy.name == "auto":
         spec = spec.changed(demos=0)
     elif spec.search.demos != 0 and "demos" not in strategy.ignores:
-        notes.append(
-            "A demo is one user's own request and reply, shown to all. Rows with personal details "
-            "are left out as far as those can be told, so read the winner's before you ship it."
-        )
+        notes.append(_ON_A_LOGS_DEMOS)
     kinds = [
         e.get("kind") if isinstance(e, Mapping) else getattr(e, "kind", "") for e in evaluators
     ]
     chosen = evaluators or spec.task not in (None, "generation") or spec.answer_schema
-    if Feedback.kind in kinds:
+    is_judged = not chosen or not {"judge", Feedback.kind}.isdisjoint(kinds)
+    if is_judged and Feedback.kind not in kinds:
+        spec = spec.changed(evaluators=[*evaluators, Feedback.kind])
+    if is_judged and _NEED_AN_EXPECTED.isdisjoint(kinds):
         return spec, cases, notes
-    if not chosen or "judge" in kinds:
-        return spec.changed(evaluators=[*evaluators, Feedback.kind]), cases, notes
-    answered = copy.copy(cases) if isinstance(cases, list) else list(cases)
-    answered[:] = [case for case in cases if case.expected is not None]
-    if not answered:
+    if not (answered := _answered(cases)):
         raise InputError(
             "No reply in the log is approved or corrected, so only its feedback can score an "
-            "answer. Leave out --task and --evaluator, or add --evaluator feedback."
+            "answer. Leave out --task and --evaluator."
         )
     notes.append(
         f"Only the {count(len(answered), 'approved or corrected row')} of the log's {len(cases):,} "
-        "are used, and no comment is read; --evaluator feedback reads them all."
+        f"are used{', and no comment is read' * (not is_judged)}; without --task and --evaluator, "
+        "all are."
     )
     return spec, answered, notes
+
+
+def _answered(cases: Sequence[Case]) -> list[Case]:
+    """Those with an expected output. The others count as skipped, so each row keeps its place."""
+    answered = copy.copy(cases) if isinstance(cases, list) else list(cases)
+    answered[:] = [case for case in cases if case.expected is not None]
+    if isinstance(answered, Cases):
+        rows = {*range(len(cases) + len(answered.skipped))}
+        read = zip(sorted(rows - {*answered.skipped}), cases, strict=True)
+        answered.skipped = sorted(rows - {at for at, case in read if case.expected is not None})
+    return answered
 
 
 def _marking_columns(spec: RunSpec, cases: Sequence[Case]) -> dict[str, str]:

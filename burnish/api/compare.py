@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from burnish.api.build import build, bundle_in
-from burnish.api.data import are_cases, cases_in, origin_of, stem_of, table_at
+from burnish.api.data import are_cases, cases_in, marks_of, origin_of, stem_of, table_at
 from burnish.api.lifecycle import result_of, resumable
 from burnish.api.optimize import ONLY_FOR_A_SEARCH, arguments, evaluation_of, python_spec
 from burnish.api.spec import RunSpec, given
@@ -434,7 +434,7 @@ def _described(
     labels: int | None,
     notes: list[str],
 ) -> dict[str, Any]:
-    cases, group = job.referee.cases, spec.data.group
+    cases, group = job.referee.cases, marks_of(spec.data, job.referee.cases).get("group")
     columns = [each.column for each in subjects.values() if each.column]
     if group:
         groups_of(cases, group)

@@ -200,7 +200,9 @@ def duplicated(store: Store, spec: RunSpec) -> Derived:
     plan = make_plan(experiment := _starting_from(built, source, draft))
     # A seed, a ratio or a larger budget may hold out cases that a draft or themes were made from.
     if seen <= {case.id for case in plan.splits["train"]}:
-        return Derived(source, experiment, plan, [Drafted, ThemesChosen])
+        chosen = RunView(store, source).latest(ThemesChosen)
+        kept: list[type[Event]] = [ThemesChosen] if chosen and chosen.themes else []
+        return Derived(source, experiment, plan, [Drafted, *kept])
     experiment = _starting_from(built, source, None)
     return Derived(source, experiment, make_plan(experiment) if draft else plan)
 

@@ -120,7 +120,8 @@ def _job(
     own = job.experiment.program.warnings[1:] if job.experiment.program.kind == "app" else ()
     for note in (*cases.notes, *scorecard.warnings, *own, *job.experiment.notes):
         warn(note)
-    return job, cases
+    scored = job.experiment.cases  # Of a log, these may be fewer.
+    return job, scored if isinstance(scored, Cases) else cases
 
 
 def _measured(program: ProgramOptions, stored: StoredOptions) -> tuple[Any, dict[str, Any]]:

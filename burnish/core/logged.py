@@ -1,6 +1,8 @@
 """What a log records beside a request: the reply that was given, and what its user made of it."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from burnish.core.prompt import Case
 from burnish.core.text import as_text
@@ -25,6 +27,22 @@ class Logged:
     @property
     def has_feedback(self) -> bool:
         return self.liked is not None or bool(self.comment) or self.corrected
+
+
+class Voice(NamedTuple):
+    """Whose a row is. Where the log does not say, `name` is the row's own id."""
+
+    name: str
+    is_known: bool
+
+
+def voice_of(case: Case, user_of: Callable[[Case], str]) -> Voice:
+    return Voice(name := user_of(case), name != case.id)
+
+
+def are_several(voices: Collection[Voice]) -> bool:
+    """Two users. A row with no user may be anyone's, so with those it takes three."""
+    return len(voices) > 2 or sum(each.is_known for each in voices) == 2
 
 
 def logged(case: Case) -> Logged | None:

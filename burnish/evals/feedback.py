@@ -27,6 +27,7 @@ _TAGS = ("correction", "approved_reply", "rejected_reply", "earlier_reply", "com
 _LINE = re.compile(r"^\W*(\d{1,3})\W+(yes|no)\b[ \t,.:;*\u2013\u2014-]*(.*)", re.I | re.M)
 _LONGEST_COMMENT = 2000
 _LONGEST_REASON = 200
+_USUAL_RUBRIC = 300  # Characters.
 
 
 @dataclass
@@ -61,6 +62,13 @@ class Feedback(Evaluator):
     @property
     def calls_per_case(self) -> float:
         return 1.0
+
+    def characters_sent(self, case: Case, answer: str) -> int:
+        """About how long the judge's request is. A run gathers its themes only after this guess."""
+        own, material = _about_the_row(case)
+        texts = [own_prompt("judge_feedback"), _ANSWERS, *self.rubric, *own, case.text, answer]
+        rubric = 0 if self.rubric else _USUAL_RUBRIC
+        return rubric + sum(map(len, [*texts, *(text for _, text in material)]))
 
     def describe_answer(self) -> str:
         listed = " ".join(f"({number}) {each}" for number, each in enumerate(self.rubric, start=1))
@@ -128,6 +136,9 @@ def _about_the_row(case: Case) -> tuple[list[str], list[tuple[str, str]]]:
 def _read_faults(reply: str, asked: Sequence[str]) -> dict[str, str] | None:
     """None unless every requirement has one verdict."""
     verdicts, reasons = defaultdict(set), {}
+    # A judge may repeat a requirement before its verdict, and one may begin with "No".
+    for each in sorted(asked, key=len, reverse=True):
+        reply = re.sub(rf"(?m)^(\W*\d{{1,3}}\W+){re.escape(each.rstrip('.'))}", r"\1 ", reply)
     for number, word, why in _LINE.findall(unicodedata.normalize("NFKC", reply)):
         verdicts[int(number)].add(word.lower())
         reasons[int(number)] = f"({clipped(why.strip(), _LONGEST_REASON)})" if why.strip() else ""

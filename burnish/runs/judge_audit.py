@@ -17,6 +17,10 @@ _FEWEST = 5  # Of each rating. With fewer, even a perfect judge could hardly be 
 _BUDGET_SHARE = 0.1
 _LEAST_AGREEMENT = 0.65
 _LUCK = 0.05
+_ANOTHER_JUDGE = (
+    "A run keeps its judge. For another, start a new run with another --model, or give the "
+    "evaluator `feedback` a model of its own."
+)
 
 
 async def audit_the_judge(run: Run) -> None:
@@ -34,16 +38,14 @@ async def audit_the_judge(run: Run) -> None:
         high, low = ([each.value for each in side if each.value is not None] for side in sides)
         if min(len(high), len(low)) < _FEWEST:
             reason = next(each.feedback for each in grades if each.value is None)
-            raise RunError(f"The judge could not be audited. {reason}")
+            raise RunError(f"The judge could not be audited. {reason} {_ANOTHER_JUDGE}")
         audit = JudgeAudited(len(high), len(low), *_agreement(high, low))
     await run.history.log(audit)
+    can_aim = audit.passed and (audit.agreement is not None or _has_corrections(run))
+    if not (judge.rubric or can_aim):
+        raise RunError(_without_themes(run))
     if not audit.passed:
         raise RunError(_why_it_stops(run, audit))
-    if audit.agreement is None and not judge.rubric and not _has_corrections(run):
-        raise RunError(
-            "No wish is shared by several users in the train rows, and no reply is corrected, so "
-            f"there is nothing to aim at. Give themes of your own: {_editing(run)} --add TEXT."
-        )
     run.note(describe_audit(audit))
 
 
@@ -115,13 +117,27 @@ def _editing(run: Run) -> str:
     return f"burnish themes {shlex.quote(run.record.name)}"
 
 
-def _why_it_stops(run: Run, audit: JudgeAudited) -> str:
-    by_corrections = (
+def _by_other_means(run: Run) -> str:
+    advice = " If the replies are labels, start a run with --task classification."
+    corrections = (
         " To score by the corrections alone, start a run with --evaluator comparison_judge."
     )
+    return advice + corrections * _has_corrections(run)
+
+
+def _without_themes(run: Run) -> str:
+    return (
+        "The run has no theme, so there is nothing to aim at that the judge can be shown to tell. "
+        f"Give themes of your own with `{_editing(run)} --add TEXT`, or have them gathered again "
+        f"with `burnish duplicate {shlex.quote(run.record.name)} --rewriter MODEL`."
+        f"{_by_other_means(run)}"
+    )
+
+
+def _why_it_stops(run: Run, audit: JudgeAudited) -> str:
     return (
         f"The judge is too near chance to be trusted, so no search was made. "
         f"{describe_audit(audit)} Check that each rating belongs to its reply and is read "
-        f"the right way up. `{_editing(run)}` shows and edits the rubric. More ratings or a "
-        f"stronger judge may help too.{by_corrections * _has_corrections(run)}"
+        f"the right way up. `{_editing(run)}` shows and edits the rubric. More ratings, or a "
+        f"stronger judge in a new run, may help too.{_by_other_means(run)}"
     )

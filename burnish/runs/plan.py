@@ -28,6 +28,7 @@ FEWEST_TEST_CASES = 10
 AUDIT_ROWS = (20, 60)  # The fewest and the most logged replies that a judge is audited on.
 _FEWEST_VALIDATION_CASES = 8
 _TURN_TOKENS = 10
+_VERDICT_TOKENS = 30
 _GROWTH_TOKENS = 150  # About what rules or demos add to a call, over a whole run.
 _WITH_DEMOS = 0.6  # About the share of a run's calls that carry many demos, if those win.
 _WORTH_A_WARNING = 0.25  # Dollars.
@@ -226,7 +227,7 @@ def _per_call(experiment: Experiment) -> tuple[dict[str, float | None], float | 
     draft = experiment.scorecard.describe_answer()
     prompts = [len(prompt.text or draft) for prompt in experiment.program.prompts.values()] or [0]
     given = fmean(marked_length(case.text) for case in sample) / CHARACTERS_PER_TOKEN
-    answers = (row.reply if (row := logged(case)) else as_text(case.expected) for case in sample)
+    answers = [row.reply if (row := logged(case)) else as_text(case.expected) for case in sample]
     received = fmean(map(len, answers)) / CHARACTERS_PER_TOKEN + 1
     most = 0 if "demos" in experiment.strategy.ignores else experiment.settings.demos or 0
     demos = most * (given + received + _TURN_TOKENS)
@@ -235,6 +236,13 @@ def _per_call(experiment: Experiment) -> tuple[dict[str, float | None], float | 
     cost = tariff(int(sent), int(received)) if tariff else None
     tokens, scorecard = sent + received, experiment.scorecard
     chats = experiment.program.calls_per_case + scorecard.calls_per_case
+    if judge := scorecard.feedback:  # It reads the answer and the logged one, at its own price.
+        read = fmean(map(judge.characters_sent, sample, answers)) / CHARACTERS_PER_TOKEN
+        tokens += (read + _VERDICT_TOKENS - tokens) / chats
+        judging = judge.model or roles.get("judge")
+        price = checked_tariff(describe_model(judging), budget) if judging else tariff
+        if cost is not None and price:
+            cost += (price(int(read), _VERDICT_TOKENS) - cost) / chats
     for calls, model in enumerate(scorecard.hosted_embeddings, start=1):
         # Into the mean goes a request that holds the reply and the expected output.
         price, share = checked_tariff(model, budget), 1 / (chats + calls)

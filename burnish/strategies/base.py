@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from burnish.core import Candidate, Case, Message, Outcome, Prompt, Reply, digest
-from burnish.core.logged import logged, texts_of
+from burnish.core.logged import logged
 from burnish.core.settings import Settings
 from burnish.evals.scorecard import Scorecard
 from burnish.models.chat import Tariff
@@ -221,8 +221,10 @@ class Search:
         """None unless the cases are from a log."""
         if not any(map(logged, self.train)):
             return None
-        named = [detail for each in self.events(ThemesChosen)[-1:] for detail in each.personal]
-        return PrivateDetails(((self.user_of(c), texts_of(c)) for c in self.train), named)
+        chosen = [ThemesChosen([]), *self.events(ThemesChosen)][-1]
+        public = [each.text for each in self.program.prompts.values()]
+        public += [theme["text"] for theme in chosen.themes]
+        return PrivateDetails(self.train, self.user_of, chosen.personal, public)
 
     @cached_property
     def _copies(self) -> asyncio.Future[CopyCheck]:

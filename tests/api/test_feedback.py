@@ -11,10 +11,12 @@ from burnish import InputError, RunError
 from burnish.api.build import build
 from burnish.api.optimize import python_spec
 from burnish.evals import Feedback
+from burnish.runs.plan import make_plan
 from burnish.store import Store
 from burnish.store.runs import Runs
 from tests.support import kitchen
 from tests.support.kitchen import GRAMS, ORDER, PLANTED, PROMPT, TIME, sent, serve
+from tests.support.server import Answer
 
 
 def run(server, rows, program=PROMPT, **options):
@@ -175,3 +177,45 @@ def test_rows_that_repeat_a_request_are_one_piece_of_evidence(server):
     spec = python_spec(PROMPT, source=again, model=server.model(), **kitchen.COLUMNS)
     experiment = build(spec.changed(group=None))
     assert len(experiment.cases) == 120 and len(set(experiment.groups(experiment.cases))) == 40
+
+
+@pytest.mark.parametrize("beside", ["feedback", {"kind": "judge", "rubric": "Is it polite?"}])
+@pytest.mark.parametrize("kind", ["exact", "similarity"])
+def test_an_evaluator_that_needs_an_expected_output_gets_no_row_without_one(server, kind, beside):
+    rows, terms = kitchen.log(), {"model": server.model(), "evaluators": [kind, beside]}
+    experiment = build(python_spec(PROMPT, source=rows, **kitchen.COLUMNS | terms))
+    assert experiment.scorecard.feedback and all(case.expected for case in experiment.cases)
+    assert len(experiment.cases) == sum(row["rating"] == "up" for row in rows)
+
+
+def test_a_judge_that_repeats_a_requirement_is_read_by_its_verdict(server):
+    theme = "No emoji is used."
+    serve(server, judge=lambda _: f"1. **Yes**\n2. **{theme}** - yes")
+    terms = {"model": server.model(), "budget": burnish.Budget(9)}
+    found = burnish.evaluate(PROMPT, [{"text": "dish 1"}], evaluators=[Feedback([theme])], **terms)
+    assert found.score == 1
+
+
+def test_the_estimate_counts_what_the_judge_reads_at_its_own_price(server):
+    rows = [row | {"reply": row["reply"] + " Stir well." * 150} for row in kitchen.log()]
+    prices = {"openai:target": (1, 1), "openai:dear": (20, 20)}
+    terms = {"model": server.model(), "budget": burnish.Budget(300, prices=prices)}
+    terms |= {"evaluators": [Feedback(model=server.model("dear"))], **kitchen.COLUMNS}
+    estimate = make_plan(build(python_spec(PROMPT, source=rows, **terms))).estimate
+    serve(server, target=lambda text: kitchen.target(text) + " Stir well." * 150)
+    spent = run(server, rows, **terms).spent
+    assert estimate["cost"] / 300 == pytest.approx(spent.cost / spent.calls, rel=0.3)
+
+
+def test_a_reply_that_is_cut_off_among_the_themes_is_asked_for_with_more_room(server):
+    def themes(text):
+        whole = kitchen.themes(text)
+        return whole if len(sent(server, "themes")) > 1 else Answer(whole[:-20], "length")
+
+    serve(server, themes=themes)
+    result = run(server, kitchen.log(), model="openai:cook", base_url=server.url)
+    assert {theme["text"] for theme in result.feedback["themes"]} == {GRAMS, TIME}
+    caps = [
+        b["max_tokens"] for b in server.requests if kitchen.role_of(b) in ("themes", "rewriter")
+    ]
+    assert caps[1] > caps[0] == caps[2]

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pexpect
@@ -6,6 +7,7 @@ import pytest
 
 from tests.support import kitchen
 from tests.support.kitchen import GRAMS, PROMPT, TIME, sent
+from tests.support.server import Answer
 
 POLITE = "The reply is polite."
 
@@ -64,3 +66,88 @@ def test_a_terminal_asks_before_the_search(command, server, flags, tmp_path):
     child.expect("improved")
     child.expect(pexpect.EOF)
     assert texts(command("themes", "log", "--json"))[1:] == [POLITE]
+
+
+def gathered(command, server, flags, reply):
+    kitchen.serve(server, themes=reply if callable(reply) else lambda _: reply)
+    assert command("create", *flags).returncode == 0
+    return command("themes", "log", "--json")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f'<theme rows="3-7">{GRAMS}</theme>',
+        f"```xml\n<Theme id='9' rows = '3, 4 \u2013 6, 7' users='20'>\n{GRAMS}\n</Theme>\n```",
+        f'<theme rows="3, 4">{GRAMS}</theme><theme rows=[5,6,7]>{GRAMS}</theme>',
+        f'I will write each <theme> so. <theme rows="3..7">{GRAMS}</theme>',
+    ],
+)
+def test_the_cited_rows_are_counted_however_they_are_written(command, server, flags, reply):
+    [theme] = json.loads(gathered(command, server, flags, reply).stdout)
+    assert (theme["text"], theme["rows"]) == (GRAMS, 5)
+
+
+def test_a_theme_that_is_left_out_is_named_with_the_reason(command, server, flags, tmp_path):
+    rows = [row | {"request": f"hypatia: {row['request']}"} for row in kitchen.log()]
+    kitchen.write(tmp_path / "log.csv", rows)
+    reply = f'<theme rows="1">{TIME}</theme><theme rows="1-9">It greets Hypatia.</theme>'
+    reply += "<personal>\n1. **Name:** `Hypatia` (rows 1, 2)\n</personal>"
+    done = gathered(command, server, flags, reply)
+    assert not texts(done) and "'Hypatia' may be one user's own" in done.stderr
+    assert f'"{TIME}": it rests on 1 row' in done.stderr
+
+
+def test_two_rows_with_no_user_make_no_theme_beside_rows_that_have_one(
+    command, server, flags, tmp_path
+):
+    rows = [
+        row | {"part": ["train", "validation", "test"][n % 40 % 3]}
+        for n, row in enumerate(kitchen.log())
+    ]
+    for number in (0, 3):
+        rows[number] |= {"user": "", "comment": kitchen.ORDER}
+    kitchen.write(tmp_path / "log.csv", rows)
+    done = gathered(command, server, [*flags, "--split", "part"], kitchen.themes)
+    assert sent(server, "themes")[0].count(kitchen.ORDER) == 2
+    assert set(texts(done)) == {GRAMS, TIME}
+
+
+def test_unreadable_themes_are_not_blamed_on_the_judge_and_can_be_gathered_again(
+    command, server, flags
+):
+    assert f'It said "- {GRAMS}"' in gathered(command, server, flags, f"- {GRAMS}").stderr
+    stopped = command("start", "log").stderr
+    assert "has no theme" in stopped and "burnish duplicate log --rewriter" in stopped
+    kitchen.serve(server)
+    command("duplicate", "log", "--rewriter", "openai:strong", "--name", "again")
+    assert set(texts(command("themes", "again", "--json"))) == {GRAMS, TIME}
+
+
+def test_an_unfinished_list_of_details_stops_the_run_until_it_has_room(command, server, flags):
+    done = gathered(command, server, flags, lambda t: Answer(kitchen.themes(t), "length"))
+    kitchen.serve(server)
+    remedy = re.search(r"--param [\w.=]+\d", done.stderr)[0].split()
+    assert set(texts(command("resume", "log", *remedy, "--json"))) == {GRAMS, TIME}
+
+
+def test_a_duplicate_that_searches_for_demos_is_allowed_some(command, server, flags):
+    command("create", *flags)
+    assert (
+        "shown to all" in command("duplicate", "log", "--strategy", "demos", "--name", "d").stderr
+    )
+    assert command("start", "d").returncode == 0
+    assert any(turn["role"] == "assistant" for b in server.requests for turn in b["messages"])
+
+
+def test_a_log_is_scored_and_compared_as_it_was_read(command, flags):
+    command(
+        "optimize",
+        *[each for each in flags if each not in ("--group", "user")],
+        "--evaluator",
+        "exact",
+    )
+    cases = json.loads(command("evaluate", flags[0], "--run", "log", "--json").stdout)["cases"]
+    liked = [row["rating"] == "up" for row in kitchen.log()]
+    assert [case["score"] is not None for case in cases] == liked
+    assert "120 rows in 40 groups" in command("compare", flags[0], "column:reply", "run:log").stdout
