@@ -56,7 +56,10 @@ _ON_A_LOGS_DEMOS = (
     "A demo is one user's own request and reply, shown to all. Rows with personal details are left "
     "out as far as those can be told, so read the winner's before you ship it."
 )
-_NEED_AN_EXPECTED = {*_TASKS, "exact", "similarity", "comparison_judge"} - {"feedback"}
+_NEED_AN_EXPECTED = {
+    *("label", "multilabel", "number", "structured"),
+    *("exact", "similarity", "comparison_judge", "reference_judge"),
+}
 _NO_ROOM_TO_REASON = "An enforced reply is the answer alone; choose --enforce or --reasoning."
 _ONE_PROMPT = "The reasoning setting is for a single prompt; leave it out here."
 

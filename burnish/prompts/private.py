@@ -24,8 +24,8 @@ _DIGITS = re.compile(r"\d{5,}")
 _DAY = r"[0-3]?\d[./-][0-3]?\d"
 # A date that is too late for a user's birth, a figure with cents, and round thousands.
 _NOBODYS_NUMBER = re.compile(
-    rf"(?<![\d.,/-])(?:20[2-9]\d[./-]{_DAY}|{_DAY}[./-]20[2-9]\d|[\d.,]{{1,15}}[.,]\d\d"
-    r"|(?<!\d )\d{1,3}(?:[ .,]?000)+)(?![ .,/-]?\d)"
+    rf"(?<![\d.,/-])(?:20[2-9]\d[./-]{_DAY}|{_DAY}[./-]20[2-9]\d"
+    r"|\d{1,9}(?:[.,]\d{3})*[.,]\d\d|(?<!\d )\d{1,3}(?:[ .,]?000)+)(?![ .,/-]?\d)"
 )
 _CODE = re.compile(r"[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*")
 _WORD = re.compile(r"[^\W_]+(?:[_-][^\W_]+)*")

@@ -133,9 +133,8 @@ def test_an_unfinished_list_of_details_stops_the_run_until_it_has_room(command, 
 
 def test_a_duplicate_that_searches_for_demos_is_allowed_some(command, server, flags):
     command("create", *flags)
-    assert (
-        "shown to all" in command("duplicate", "log", "--strategy", "demos", "--name", "d").stderr
-    )
+    copied = command("duplicate", "log", "--strategy", "demos", "--name", "d")
+    assert "shown to all" in copied.stdout
     assert command("start", "d").returncode == 0
     assert any(turn["role"] == "assistant" for b in server.requests for turn in b["messages"])
 
