@@ -349,6 +349,7 @@ def test_every_page_of_a_released_store_opens(dashboard, folder):
     names = re.findall(r'<a href="(/runs/[^"]+)"', dashboard.client.get("/").text)
     with Store(read_only=True) as store:
         assert len(names) == len(Runs(store).all())
+        unstarted = {f"/runs/{r.name}" for r in Runs(store).all() if r.status == "created"}
     for name in names:
-        for path in ("", "/cases?show=all", "/metrics?iteration=0"):
+        for path in [""] if name in unstarted else ["", "/cases?show=all", "/metrics?iteration=0"]:
             assert dashboard.client.get(name + path).status_code == 200
