@@ -17,15 +17,17 @@ from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
-from burnish.core import Prompt
+from burnish.chat.allowance import Allowance
+from burnish.core import Budget, Prompt, Spend
 from burnish.core.loops import in_event_loop, offload, run_inline
 from burnish.errors import InputError
 from burnish.lessons.memory import Memory
 from burnish.lessons.reflect import as_reflection, reflect
-from burnish.lessons.rules import Episode, addendum, conversation, render
+from burnish.lessons.rules import Episode, addendum, applying, conversation, render
+from burnish.models import chat_model
 from burnish.nodes.adapters import field_of
-from burnish.rollouts.faults import brief
-from burnish.rollouts.unmetered import ModelAsk
+from burnish.rollouts.faults import BudgetExhausted, brief
+from burnish.rollouts.meter import DEFAULT_TIMEOUT
 
 logger = logging.getLogger("burnish.chat")
 MAX_WAITING = 1000
@@ -37,6 +39,7 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
 
     `model` does the reflecting. The user is `user_id` in the run's context or `configurable`,
     or the server's authenticated user, unless `user` reads it from the runtime in another way.
+    `budget` caps reflection over all users, for the life of this object.
     """
 
     def __init__(
@@ -46,17 +49,24 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
         assistant: str = "default",
         user: Callable[[Runtime[Any]], object] | None = None,
         reflection: Prompt | str | None = None,
+        budget: Budget | None = None,
     ) -> None:
         if user is not None and not callable(user):
             raise InputError(
                 f"user={user!r} is not a function of the runtime. To name the user of one run, "
                 "pass context={'user_id': ...} when you invoke the agent."
             )
-        self._ask = ModelAsk.of(model)
+        self._allowance = Allowance(budget)
+        self._ask = self._allowance.ask(chat_model(model, timeout=DEFAULT_TIMEOUT), "reflect")
         self._assistant, self._user = assistant, user or _user_id
         self._reflection = as_reflection(reflection)
         self._lanes = _Lanes()
-        self._needs_loop = False
+        self._needs_loop = self._told_of_budget = False
+
+    @property
+    def spent(self) -> Spend:
+        """What reflection has cost so far, with the calls in flight as they were reserved."""
+        return self._allowance.spent("reflect")
 
     def node(self, state: Any, runtime: Runtime[Any]) -> dict[str, str]:
         """Sets "instructions" to the user's rules, to follow the app's own system prompt.
@@ -117,14 +127,13 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
         self, messages: Sequence[BaseMessage], runtime: Runtime[Any], write: Callable[..., str]
     ) -> str:
         with _logged("read the user's rules"):
-            request = Episode(conversation(messages)).request
-            return write(self._memory(runtime).rules(), request=request)
+            return write(applying(self._memory(runtime).rules(), conversation(messages)))
         return ""
 
     def _observe(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> None:
         with _logged("learn from an episode"):
             episode = _latest_exchange(messages)
-            if not any(episode.feedback()):
+            if not any(each.text.strip() for each in episode.feedback()):
                 return
             if self._lanes.full:
                 logger.warning("Reflection is too far behind, so an episode was dropped.")
@@ -141,8 +150,15 @@ class Learner(AgentMiddleware[AgentState[Any], Any]):
             lesson = run_inline(
                 reflect(episode, rules, self._ask, past=past, prompt=self._reflection)
             )
-            if memory.note(ticket):
+            for problem in lesson.problems:
+                logger.warning(problem)
+            # A first message that taught nothing is no complaint, so there is nothing to recall.
+            if (lesson.edits or episode.since) and memory.note(ticket):
                 memory.record(episode, lesson)
+        except BudgetExhausted as error:
+            if not self._told_of_budget:
+                self._told_of_budget = True
+                logger.warning("A reflection was skipped, as later ones may be. %s", error)
         finally:
             memory.set_note(ticket, None)
 
@@ -171,18 +187,15 @@ def _user_id(runtime: Runtime[Any]) -> object:
 def _latest_exchange(messages: Sequence[BaseMessage]) -> Episode:
     """A live agent is never told that an episode is over, so each turn is learned as it comes."""
     turns = conversation(messages)
-    last = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=0)
-    request = Episode(turns[:last]).request
-    if not request:
-        return Episode(turns[last:])
-    replies = [turn for turn in turns[last - 1 : last] if turn["role"] == "assistant"]
-    return Episode([{"role": "user", "content": request}, *replies, *turns[last:]], since=1)
+    said = [at for at, turn in enumerate(turns) if turn["role"] == "user"][-2:] or [0]
+    return Episode(turns[said[0] :], since=said[-1] - said[0])
 
 
 class _Lanes:
     """Background jobs, run in order for one user and side by side for several.
 
     A pool's threads start with an empty context, so the app's stream never shows their calls.
+    Python waits for them before it exits, so every job that was submitted is run.
     """
 
     def __init__(self) -> None:

@@ -2,7 +2,8 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,72 +14,114 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.sqlite import SqliteStore
-from langgraph.types import Command
 
-from burnish.core import Ask, Message, Reply
-from burnish.errors import BurnishError, RunError
-from burnish.graphs.episode import EpisodeGraph, build_episode
+from burnish.chat.allowance import SendAgain
+from burnish.core import Message
+from burnish.errors import RunError
+from burnish.graphs.episode import build_episode
 from burnish.lessons.memory import Memory
 from burnish.models.secrets import public_url
 from burnish.nodes.episode import Cast
 from burnish.prompts.guard import without_thinking
-from burnish.rollouts.faults import Fault, brief, classify
-from burnish.rollouts.unmetered import as_reply
 
-_OPEN = "conversation"
+_OPEN, _ENDED = "conversation", "ended"
 
 
 class ChatSession:
-    """A person's episode in progress, which outlives the process.
+    """A person's episode in progress, and those yet to be learned from. Both outlive the process.
 
-    Each turn is stored before a model is asked, so an interruption loses nothing.
+    Each turn is stored before a model is asked, so an interruption loses nothing. Reflection runs
+    on a thread of its own, which hands `tell` the graph's output or the error that stopped it.
     """
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
-        self.state: dict[str, Any] = memory.note(_OPEN) or {"messages": []}
-        self._paused: EpisodeGraph | None = None
+    def __init__(self, memory: Memory, tell: Callable[[dict[str, Any] | Exception], None]) -> None:
+        self.memory, self._tell = memory, tell
+        kept = memory.note(_OPEN) or {"messages": []}
+        self.messages: list[Message] = kept["messages"]
+        self.ended: list[dict[str, Any]] = memory.note(_ENDED) or []
+        self.reflecting = False
+        self._changed = threading.Condition()
+        if kept.get("satisfied") is not None:
+            self.end("", kept["satisfied"])
 
     @property
-    def messages(self) -> list[Message]:
-        return list(self.state["messages"])
+    def unanswered(self) -> bool:
+        return bool(self.messages) and self.messages[-1]["role"] == "user"
 
-    @property
-    def ended(self) -> bool:
-        """Whether the episode is over and has yet to be learned from."""
-        return self.state.get("satisfied") is not None
+    def say(self, cast: Cast, text: str) -> None:
+        # If it was never answered, saying it again is no complaint.
+        if self.messages[-1:] != [said := Message(role="user", content=text)]:
+            self._keep([*self.messages, said])
+        self.answer(cast)
 
-    def say(self, cast: Cast, text: str, satisfied: bool | None = None) -> dict[str, Any]:
+    def answer(self, cast: Cast) -> None:
+        self._keep(_run(cast, {"messages": self.messages})["messages"])
+
+    def end(self, text: str, satisfied: bool) -> None:
         said = [{"role": "user", "content": text}] if text else []
-        if said and self.messages[-1:] == said and satisfied is None:
-            return self.retry(cast)  # It was never answered, so saying it again is no complaint.
-        self._keep({"messages": [*self.messages, *said], "satisfied": satisfied})
-        return self._advance(cast, {"text": text, "satisfied": satisfied})
+        with self._changed:
+            episode = {"messages": [*self.messages, *said], "satisfied": satisfied}
+            self._keep_ended([*self.ended, episode])
+        self._keep([])
 
-    def retry(self, cast: Cast) -> dict[str, Any]:
-        self._paused = None
-        return self._advance(cast, None)
+    def reflect(self, cast: Cast) -> None:
+        """Start learning from the episodes that have ended, oldest first."""
+        with self._changed:
+            if self.ended and not self.reflecting:
+                self.reflecting = True
+                # A daemon, so that Ctrl-C leaves at once. Its episode stays in the store.
+                threading.Thread(target=self._learn, args=[cast], daemon=True).start()
+
+    def wait(self) -> None:
+        with self._changed:
+            while self.reflecting:
+                self._changed.wait(0.5)  # Windows cannot interrupt a bare wait.
 
     def drop(self) -> None:
-        self.state, self._paused = {"messages": []}, None
-        self.memory.set_note(_OPEN, None)
+        """Forget the episode in progress, or with none, the one that reflection has failed on."""
+        with self._changed:
+            if not (self.messages or self.reflecting):
+                self._keep_ended(self.ended[1:])
+        self._keep([])
 
-    def _advance(self, cast: Cast, answer: Any) -> dict[str, Any]:
-        """Resume the paused graph; after a restart or a failure, start from what is stored."""
-        paused, self._paused = self._paused, None
-        graph = paused or build_episode(cast, InMemorySaver())
-        given: Any = Command(resume=answer) if paused else self.state
-        result: dict[str, Any] = graph.invoke(given, {"configurable": {"thread_id": "chat"}})
-        if "__interrupt__" in result:
-            self._keep({"messages": result["messages"]})
-            self._paused = graph
-        else:
-            self.drop()
-        return result
+    def erase(self) -> None:
+        self.wait()
+        self.messages, self.ended = [], []
+        self.memory.erase()
 
-    def _keep(self, state: dict[str, Any]) -> None:
-        self.state = state
-        self.memory.set_note(_OPEN, state)
+    def _learn(self, cast: Cast) -> None:
+        while self._learn_next(cast):
+            pass
+
+    def _learn_next(self, cast: Cast) -> bool:
+        """Whether to go on. A failure stops the queue, as a later wish may reverse an earlier."""
+        outcome: dict[str, Any] | Exception
+        try:
+            outcome = _run(cast, self.ended[0])
+            with self._changed:
+                self._keep_ended(self.ended[1:])
+        except Exception as error:
+            outcome = error
+        with self._changed:
+            self.reflecting = bool(self.ended) and not isinstance(outcome, Exception)
+            self._changed.notify_all()
+            self._tell(outcome)
+            return self.reflecting
+
+    def _keep(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.memory.set_note(_OPEN, {"messages": messages} if messages else None)
+
+    def _keep_ended(self, episodes: list[dict[str, Any]]) -> None:
+        self.memory.set_note(_ENDED, episodes or None)
+        self.ended = episodes
+
+
+def _run(cast: Cast, state: Any) -> dict[str, Any]:
+    """Run the episode graph from this state, until it ends or waits for the person."""
+    graph = build_episode(cast, InMemorySaver())
+    result: dict[str, Any] = graph.invoke(state, {"configurable": {"thread_id": "chat"}})
+    return result
 
 
 @dataclass(frozen=True)
@@ -129,53 +172,35 @@ def open_memory(home: Path, name: str) -> Iterator[Memory]:
 
 
 @dataclass
-class StreamingAsk:
-    """An `Ask` that shows the reply as it comes, less its thinking."""
+class ShownReply:
+    """Sends a request, and shows the reply as it comes, less its thinking."""
 
-    model: BaseChatModel
     show: Callable[[str], None]
     streams: bool = True
 
-    async def __call__(
-        self, messages: Sequence[Message], *, model: Any = None, salt: str = ""
-    ) -> Reply:
+    def __call__(self, model: BaseChatModel, messages: list[dict[str, Any]]) -> BaseMessage:
         whole: BaseMessage = AIMessageChunk(content="")
         shown = ""
-        for chunk in self._chunks([dict(message) for message in messages]):
-            whole += chunk  # type: ignore[assignment]
+        if not self.streams:
+            whole = model.invoke(messages)
+        for chunk in self._chunks(model, messages) if self.streams else ():
+            whole += chunk
             # What may be the start of a <think> tag waits for the next chunk.
             visible = re.sub(r"<[a-z]{0,8}$", "", without_thinking(whole.text)).strip()
             shown = self._extend(shown, visible)
-        self._extend(shown, as_reply(whole).text)
-        return as_reply(whole)
+        self._extend(shown, without_thinking(whole.text).strip())
+        return whole
 
-    def _chunks(self, messages: list[dict[str, Any]]) -> Iterator[BaseMessage]:
-        if self.streams:
-            try:
-                yield from self.model.stream(messages)
-                return
-            except ValueError as error:
-                # All that LangChain says of a server that answers a stream with plain JSON.
-                if "No generation chunks" not in str(error):
-                    raise
-        whole = self.model.invoke(messages)
-        self.streams = False
-        yield AIMessageChunk(content=whole.content, response_metadata=whole.response_metadata)
+    def _chunks(self, model: BaseChatModel, messages: list[dict[str, Any]]) -> Iterator[Any]:
+        try:
+            yield from model.stream(messages)
+        except ValueError as error:
+            # All that LangChain says of a server that answers a stream with plain JSON.
+            if "No generation chunks" not in str(error):
+                raise
+            self.streams = False
+            raise SendAgain from None
 
     def _extend(self, shown: str, visible: str) -> str:
         self.show(visible[len(shown) :] if visible.startswith(shown) else f"\n{visible}")
         return visible
-
-
-def faulting(ask: Ask) -> Ask:
-    """Nothing but the model runs in an `Ask`, so an unknown error is an unreadable answer."""
-
-    async def asking(messages: Sequence[Message], *, model: Any = None, salt: str = "") -> Reply:
-        try:
-            return await ask(messages, model=model, salt=salt)
-        except BurnishError:
-            raise
-        except Exception as error:
-            raise classify(error) or Fault("dropped", brief(error)) from error
-
-    return asking

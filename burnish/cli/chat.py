@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from burnish.cli.console import print_json
-from burnish.cli.options import AsJson, BaseUrl, Model, ReplyTokens, Timeout, with_flags
+from burnish.cli.options import (
+    AsJson,
+    BaseUrl,
+    BudgetOptions,
+    Model,
+    ReplyTokens,
+    Timeout,
+    grouped,
+    with_flags,
+)
 from burnish.errors import InputError
 
 
@@ -15,11 +24,13 @@ class MethodFlag(StrEnum):
     rewrite = "rewrite"
 
 
+@grouped
 def chat(
     name: Annotated[
         str,
         typer.Argument(metavar="NAME", help="The assistant, which remembers its model."),
     ],
+    budget: BudgetOptions,
     model: Model = None,
     base_url: BaseUrl = None,
     timeout: Timeout = None,
@@ -51,7 +62,7 @@ def chat(
         raise InputError("The assistant's name is empty; give one, as in `burnish chat helper`.")
     if as_json and not instructions:
         raise InputError("A chat cannot be printed as JSON; add --instructions, or drop --json.")
-    settings = with_flags(None, timeout=timeout, reply_tokens=reply_tokens).settings
+    spec = with_flags(None, budget, timeout=timeout, reply_tokens=reply_tokens)
     with open_memory(default_home(), name) as memory:
         setup = AssistantSetup.load(memory, model, base_url, text_or_file(owner))
         if as_json:
@@ -61,4 +72,4 @@ def chat(
         elif instructions:
             Rulebook(name, memory, setup.owner).instructions()
         else:
-            Talk(name, memory, setup, method.value, settings).run()
+            Talk(name, memory, setup, method.value, spec.settings, spec.budget.made()).run()

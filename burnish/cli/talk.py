@@ -7,17 +7,21 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from burnish.chat.session import AssistantSetup, ChatSession, StreamingAsk, faulting
+from burnish.chat.allowance import Allowance
+from burnish.chat.session import AssistantSetup, ChatSession, ShownReply
 from burnish.cli.console import aside, err, out, plain, print_diff
+from burnish.core import Budget
 from burnish.core.paths import write_file
 from burnish.core.settings import Settings
 from burnish.core.text import one_line
@@ -28,17 +32,20 @@ from burnish.models import chat_model, describe_model, is_local
 from burnish.models.chat import is_small
 from burnish.models.secrets import public_url
 from burnish.nodes.episode import NO_OWNER, Cast, Method
-from burnish.rollouts.faults import classify
+from burnish.rollouts.faults import BudgetExhausted, Fault
 from burnish.rollouts.meter import DEFAULT_TIMEOUT
-from burnish.rollouts.unmetered import ModelAsk
+from burnish.runs.result import describe_spend
 
 UNTESTED = "Untested: learned from live conversation, and not measured on held-out tasks."
 _SERVED_TOKENS = 2048
+_YOU = "you> "
 HELP = """\
 /good            end the episode, satisfied, and learn from it
 /bad [REASON]    end it unsatisfied, and learn from it
 /new             drop the episode, and learn nothing
 /retry           ask again after a failure
+/wait            wait until the episodes that have ended are learned from
+/spent           show what replies and reflection have cost in this chat
 /instructions    show the instructions
 /history         show every change to them
 /undo            take back the latest change
@@ -54,13 +61,23 @@ class Talk:
     """One chat at the terminal. The methods from `good` on are its slash commands."""
 
     def __init__(
-        self, name: str, memory: Memory, setup: AssistantSetup, method: Method, settings: Settings
+        self,
+        name: str,
+        memory: Memory,
+        setup: AssistantSetup,
+        method: Method,
+        settings: Settings,
+        budget: Budget | None,
     ) -> None:
         self.name, self.memory, self.setup = name, memory, setup
         self.method, self.settings = method, settings
+        self.allowance = Allowance(budget)
         self.rulebook = Rulebook(name, memory, setup.owner)
-        self.session = ChatSession(memory)
+        self.session = ChatSession(memory, self._reflected)
         self.interactive = sys.stdin.isatty()
+        self._outcomes: deque[dict[str, Any] | Exception] = deque()
+        self._screen = threading.Lock()
+        self._at_prompt = False
 
     def run(self) -> None:
         if self.setup.model or self.interactive:
@@ -70,17 +87,20 @@ class Talk:
         try:
             if self.session.ended:
                 # Never fatal, or an episode that cannot be learned from could not be dropped.
-                self._attempt("/retry", forgiving=True)
+                self._attempt(self._reflect, forgiving=True)
             for line in self._lines():
                 if line.lower().split()[0] in ("/quit", "/exit"):
                     break
-                self._attempt(line, forgiving=self.interactive)
+                self._attempt(partial(self._handle, line), forgiving=self.interactive)
+            self._attempt(self.wait, forgiving=self.interactive)
         finally:
+            again = f"`burnish chat {self.name}`"
             if self.session.messages:
-                aside(f"The unfinished episode is kept; `burnish chat {self.name}` continues it.")
+                aside(f"The unfinished episode is kept; {again} continues it.")
+            if self.session.ended:
+                aside(f"What has not been learned from yet is kept; {again} takes it up.")
 
-    @cached_property
-    def model(self) -> BaseChatModel:
+    def _model(self, cap: int | None = None) -> BaseChatModel:
         if not self.setup.model:
             raise InputError(
                 f"'{self.name}' has no model yet. Give --model, such as openai:gpt-4.1-mini, "
@@ -89,19 +109,19 @@ class Talk:
         name, url = self.setup.model, self.setup.base_url
         # Small models ramble until they are stopped; the embedded one has a cap of its own.
         served = is_small(name, url) and not is_local(name)
-        cap = self.settings.reply_tokens or (_SERVED_TOKENS if served else None)
+        cap = cap or (_SERVED_TOKENS if served else None)
         timeout = self.settings.timeout or DEFAULT_TIMEOUT
         return chat_model(name, base_url=url, timeout=timeout, max_tokens=cap)
 
     @cached_property
     def cast(self) -> Cast:
-        speaking, thinking = StreamingAsk(self.model, _show), ModelAsk(self.model)
-        return Cast(
-            lambda node: faulting(speaking if node == "assistant" else thinking),
-            memory=self.memory,
-            owner=replace(NO_OWNER, text=self.setup.owner),
-            method=self.method,
-        )
+        speaker = self._model(self.settings.reply_tokens)
+        asks = {
+            "assistant": self.allowance.ask(speaker, "assistant", ShownReply(_show)),
+            "reflect": self.allowance.ask(self._model(), "reflect"),
+        }
+        owner = replace(NO_OWNER, text=self.setup.owner)
+        return Cast(asks.__getitem__, memory=self.memory, owner=owner, method=self.method)
 
     def _greet(self) -> None:
         if self.interactive:
@@ -113,7 +133,7 @@ class Talk:
             aside("Continuing an unfinished episode (/new drops it):")
             for message in messages:
                 aside(f"{message['role']}: {message['content']}")
-            if messages[-1]["role"] == "user" and not self.session.ended:
+            if self.session.unanswered:
                 aside("That was not answered; /retry asks again.")
 
     def _lines(self) -> Iterator[str]:
@@ -123,11 +143,36 @@ class Talk:
         if isinstance(sys.stdin, io.TextIOWrapper):
             with suppress(io.UnsupportedOperation):
                 sys.stdin.reconfigure(errors="replace")
-        while (line := self._read("you> ")) is not None:
+        while (line := self._next_line()) is not None:
             while line.endswith("\\"):
                 line = f"{line[:-1]}\n{self._read('...> ') or ''}"
             if line := line.strip():
                 yield line
+
+    def _next_line(self) -> str | None:
+        """At a terminal, a lesson is shown before the prompt, or over it when it comes."""
+        if not self.interactive:
+            return self._read("")
+        try:
+            with self._screen:
+                self._attempt(self._show_outcomes, forgiving=True)
+                self._at_prompt = True
+            return self._read(_YOU)
+        finally:
+            with self._screen:
+                self._at_prompt = False
+
+    def _reflected(self, outcome: dict[str, Any] | Exception) -> None:
+        with self._screen:
+            self._outcomes.append(outcome)
+            if self._at_prompt and isinstance(outcome, dict | Fault | BurnishError):
+                out.file.write("\r\x1b[K")
+                self._attempt(self._show_outcomes, forgiving=True)
+                editor = sys.modules.get("readline")
+                typed = editor.get_line_buffer() if editor else ""
+                # Until a key is pressed, some line editors still hold the last whole line.
+                out.file.write(_YOU + ("" if typed.endswith("\n") else typed))
+                out.file.flush()
 
     def _read(self, prompt: str) -> str | None:
         """One line, less what Windows puts around it. None at the end of the input."""
@@ -136,10 +181,11 @@ class Talk:
         except EOFError:
             return None
 
-    def _attempt(self, line: str, *, forgiving: bool) -> None:
+    def _attempt(self, step: Callable[[], None], *, forgiving: bool) -> None:
         """A person can try again; a script must not go on as if its line had worked."""
         try:
-            self._handle(line)
+            with self._explained():
+                step()
         except BurnishError as error:
             if not forgiving:
                 raise
@@ -153,55 +199,81 @@ class Talk:
         name = command[1].lower()
         if name not in re.findall(r"^/(\w+)", f"{HELP}\n/help", re.MULTILINE):
             raise InputError(f"There is no command /{name}; /help lists them.")
+        if not hasattr(self, name):
+            self.wait()  # These show or change the rules, which a reflection is about to do too.
         getattr(self if hasattr(self, name) else self.rulebook, name)(command[2] or "")
 
-    def _say(self, text: str, satisfied: bool | None = None) -> None:
-        if self.session.ended:
-            self.retry()
-        if satisfied is not None and not self.session.messages:
+    def _say(self, text: str) -> None:
+        self.session.say(self.cast, text)
+        out.print()
+
+    def _end(self, text: str, *, satisfied: bool) -> None:
+        if not self.session.messages:
             aside("There is no episode to end; ask for something first.")
             return
-        self._advance(lambda: self.session.say(self.cast, text, satisfied))
+        self.session.end(text, satisfied)
+        self._reflect()
 
-    def _advance(self, step: Callable[[], dict[str, Any]]) -> None:
-        with self._explained():
-            result = step()
-        if "__interrupt__" in result:
-            out.print()
-            return
-        out.print(plain(f"Turns: {result['turns']}. Critique: {result['critique'] or 'none'}"))
-        print_diff("\n".join(result["changes"]) or "The instructions are unchanged.")
-        if result["changes"]:
-            aside(f"{UNTESTED} /undo takes it back.")
+    def _reflect(self) -> None:
+        """A person goes on meanwhile. A script waits, so that it does the same on every run."""
+        self.session.reflect(self.cast)
+        if self.interactive:
+            aside("Learning in the background; go on, or /wait for it.")
+        else:
+            self.wait()
+
+    def _show_outcomes(self) -> None:
+        while self._outcomes:
+            if isinstance(result := self._outcomes.popleft(), Exception):
+                raise result
+            out.print(plain(f"Turns: {result['turns']}. Critique: {result['critique'] or 'none'}"))
+            print_diff("\n".join(result["changes"]) or "The instructions are unchanged.")
+            if result["changes"]:
+                aside(f"{UNTESTED} /undo takes it back.")
+            aside(f"Reflection so far: {describe_spend(self.allowance.spent('reflect'))}.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except BurnishError:
-            raise
-        except Exception as error:
-            if not (fault := classify(error)):
-                raise
-            cause = fault.explain(describe_model(self.model)).replace(
-                ", or lower --concurrency", ""
-            )
-            raise RunError(f"{cause} Nothing is lost: /retry asks again.") from error
+        except BudgetExhausted as error:
+            raise RunError(
+                f"The budget denied a call. {error} Nothing is lost: `burnish chat {self.name}` "
+                "goes on from here, with a new budget."
+            ) from None
+        except Fault as fault:
+            cause = fault.explain(describe_model(self._model()))
+            cause = cause.replace(", or lower --concurrency", "")
+            raise RunError(f"{cause} Nothing is lost: /retry asks again.") from fault
 
     def good(self, words: str) -> None:
-        self._say(words, satisfied=True)
+        self._end(words, satisfied=True)
 
     def bad(self, reason: str) -> None:
-        self._say(reason, satisfied=False)
+        self._end(reason, satisfied=False)
 
     def new(self, _: str) -> None:
         self.session.drop()
 
-    def retry(self, _: str = "") -> None:
-        waiting = self.session.messages[-1:] and self.session.messages[-1]["role"] == "user"
-        if not (waiting or self.session.ended):
+    def retry(self, _: str) -> None:
+        stuck = self.session.ended and not self.session.reflecting
+        if not (stuck or self.session.unanswered):
             raise InputError("Nothing has failed, so there is nothing to retry.")
-        self._advance(lambda: self.session.retry(self.cast))
+        if stuck:
+            self._reflect()
+        if self.session.unanswered:
+            self.session.answer(self.cast)
+            out.print()
+
+    def wait(self, _: str = "") -> None:
+        if self.interactive and self.session.reflecting:
+            aside("Waiting for reflection; Ctrl-C leaves it for the next start.")
+        self.session.wait()
+        self._show_outcomes()
+
+    def spent(self, _: str) -> None:
+        for heading, role in (("Replies", "assistant"), ("Reflection", "reflect")):
+            out.print(f"{heading}: {describe_spend(self.allowance.spent(role))}.")
 
     def help(self, _: str) -> None:
         out.print(HELP)
@@ -209,8 +281,8 @@ class Talk:
     def erase(self, name: str) -> None:
         if name != self.name:
             raise InputError(f"This cannot be undone; to go ahead, type `/erase {self.name}`.")
-        self.session.drop()
-        self.memory.erase()
+        self.session.erase()
+        self._outcomes.clear()
         self.setup.save(self.memory)
         aside("The rules, their history and the episodes are deleted.")
 

@@ -64,8 +64,9 @@ class Memory:
         return self._all_rules()[-MAX_RULES:]
 
     def instructions(self, request: str | None = None, *, owner: str = "") -> str:
-        """The rules as a plain prompt. Given a request, only those that apply to it."""
-        return render(self.rules(), owner, request)
+        """The rules as a plain prompt. Given a request, only those that may apply to it."""
+        rules = [rule for rule in self.rules() if request is None or rule.applies_to(request)]
+        return render(rules, owner)
 
     def episodes(self) -> list[Episode]:
         return [Episode(item["messages"], item["satisfied"]) for item in self._items("episodes")]

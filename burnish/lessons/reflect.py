@@ -1,40 +1,34 @@
-"""Reflection: from an episode to a lesson, rule by rule or by one free-text rewrite."""
+"""Reflection: from an episode to a lesson, as edits to the rules or by one free-text rewrite."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from burnish.core import Ask, Demo, Prompt
-from burnish.core.text import excerpt
-from burnish.lessons import english
-from burnish.lessons.checks import displaced, is_repeat, read_proposal, vet
-from burnish.lessons.rules import (
-    Episode,
-    Feedback,
-    Lesson,
-    Rule,
-    RuleEdit,
-    edited,
-    overflow,
-    recall,
-)
+from burnish.core import Ask, Message, Prompt, as_text
+from burnish.core.text import clipped, excerpt
+from burnish.lessons import labelled
+from burnish.lessons.checks import UNREADABLE, check_faithful, edits_for, lesson_of, read_proposal
+from burnish.lessons.rules import Episode, Lesson, Rule, RuleEdit, edited, recall
+from burnish.lessons.user import complaint_in
 from burnish.prompts.guard import MIN_LENGTH_CAP, Rejected, guard_text
 from burnish.prompts.library import own_prompt
 
-_EXAMPLES = [text.split("\n=>\n") for text in own_prompt("chat_reflection_examples").split("\n\n")]
+# The form of the answer is the prompt's `format`, so that no rewrite of its text can lose it.
 REFLECTION = Prompt(
-    "reflection",
-    own_prompt("chat_reflection"),
-    demos=tuple(Demo({"question": question}, answer) for question, answer in _EXAMPLES),
+    "reflection", own_prompt("chat_reflection"), format=own_prompt("chat_reflection_format")
 )
-_MAX_SYNONYMS = 6
+_MESSAGES_SHOWN = 60
+_WIDTHS = {"user": 3000, "assistant": 600}
 
 
 def as_reflection(given: Prompt | str | None) -> Prompt:
-    """A tuned prompt as it is, or a text with the standard worked examples."""
-    return (
-        given if isinstance(given, Prompt) else replace(REFLECTION, text=given or REFLECTION.text)
-    )
+    """A tuned prompt as it is, or a text with what shows the form of its answer."""
+    prompt = given if isinstance(given, Prompt) else Prompt("reflection", given or REFLECTION.text)
+    if prompt.format or prompt.demos:
+        return prompt
+    if labelled.is_asked_for(prompt.text):
+        return replace(prompt, demos=labelled.DEMOS)
+    return replace(prompt, format=REFLECTION.format)
 
 
 async def reflect(
@@ -45,67 +39,47 @@ async def reflect(
     past: Sequence[Episode] = (),
     prompt: Prompt = REFLECTION,
 ) -> Lesson:
-    """Ask one narrow question about each complaint, and edit the rules one at a time."""
-    critiques: list[str] = []
+    """Ask the model what the user's messages change in the rules, and check each change."""
+    if not prompt.format:
+        return await labelled.reflect(episode, rules, ask, past, prompt)
+    if not (said := episode.feedback()):
+        return Lesson()
+    # A free-text rewrite holds many wishes, so a reversal of one must not remove it.
+    listed = [rule for rule in rules if not rule.prose]
+    reply = await ask(prompt.messages({"question": _question(episode, listed, past)}))
+    if not (proposal := read_proposal(reply)):
+        return lesson_of(rules, "", [], [UNREADABLE])
     edits: list[RuleEdit] = []
-    for feedback in episode.feedback():
-        lesson = await _learn(feedback, edited(rules, edits), recall(feedback, past), prompt, ask)
-        critiques.append(lesson.critique)
-        edits += lesson.edits
-    edits += overflow(edited(rules, edits))
-    critique = " ".join(dict.fromkeys(filter(None, critiques)))
-    return Lesson(critique or _without_complaints(episode), tuple(edits))
+    refusals = []
+    for change in proposal.changes:
+        try:
+            check_faithful(change, said, listed)
+            edits += edits_for(change, listed, edited(rules, edits), proposal.critique)
+        except Rejected as rejected:
+            refusals.append(rejected.kind)
+    return lesson_of(rules, proposal.critique, edits, refusals)
 
 
-def _without_complaints(episode: Episode) -> str:
-    if episode.satisfied is False:
-        return "The user was not satisfied and did not say why, so there is no rule to learn."
-    return "There was no complaint to learn from."
-
-
-async def _learn(
-    feedback: Feedback, rules: list[Rule], recalled: list[Feedback], prompt: Prompt, ask: Ask
-) -> Lesson:
-    if known := next((rule for rule in rules if _taught_by(rule, feedback)), None):
-        return Lesson(f"The assistant broke a rule that it already has: {known}")
-    reply = await ask(prompt.messages({"question": _question(feedback, rules, recalled)}))
-    proposal = read_proposal(reply)
-    critique = proposal.critique or f"The user had to say: {excerpt(feedback.text, 200)}"
-    rule = vet(proposal.rule, feedback, recalled)
-    if rule is None or any(is_repeat(rule, old) for old in rules):
-        return Lesson(critique)
-    if rule.scope:
-        rule = replace(rule, scope=(*rule.scope, *await _synonyms(rule.scope[0], ask)))
-    return Lesson(critique, (*await displaced(rule, rules, ask), RuleEdit(rule, critique)))
-
-
-def _taught_by(rule: Rule, feedback: Feedback) -> bool:
-    # "Too long" said again asks for more than the rule has, so only an order counts as known.
-    same = rule.source == feedback.text and rule.applies_to(feedback.request)
-    return same and english.is_precise(feedback.text)
-
-
-def _question(feedback: Feedback, rules: Sequence[Rule], recalled: Sequence[Feedback]) -> str:
-    """Small models copy from whatever they are shown, so show only what bears on the complaint."""
-    said = english.content(feedback.text)
-    vague = not english.is_precise(feedback.text)
-    related = [rule for rule in rules if vague or said & english.content(rule.text)][-5:]
-    lines = [
-        *(f"Existing rule: {excerpt(str(rule), 300)}" for rule in related),
-        *(f"Said on an earlier request: {excerpt(past.text, 200)}" for past in recalled),
-        f"Request: {excerpt(feedback.request, 200)}" if feedback.request else "",
-        f"Reply: {excerpt(feedback.reply, 600)}" if vague and feedback.reply else "",
-        f"Feedback: {excerpt(feedback.text, 1000)}",
+def _question(episode: Episode, rules: Sequence[Rule], past: Sequence[Episode]) -> str:
+    """JSON, so that no message can pass for another speaker's, or for a part of the prompt."""
+    complaints = [each for each in episode.feedback() if complaint_in(each.text)]
+    earlier = [
+        {"request": excerpt(each.request, 200), "user": excerpt(each.text, 300)}
+        for each in recall(complaints, past)
     ]
-    return "\n".join(filter(None, lines))
+    return as_text(
+        {
+            "rules": {number: str(rule) for number, rule in enumerate(rules, start=1)},
+            "earlier": earlier,
+            "context": _shown(episode.messages[: episode.since]),
+            "conversation": _shown(episode.messages[episode.since :]),
+        }
+    )
 
 
-async def _synonyms(kind: str, ask: Ask) -> list[str]:
-    """Other names for a kind of task, learned now so that a reply never waits for a model."""
-    reply = await ask([{"role": "user", "content": own_prompt("chat_synonyms", kind=kind)}])
-    names = [name.strip(" .\n").lower() for name in reply.text.split(",")]
-    names = [name for name in names if re.fullmatch(r"\w{3,20}", name)] if len(names) > 1 else []
-    return [name for name in names if not english.mentions(kind, [name])][:_MAX_SYNONYMS]
+def _shown(messages: Sequence[Message]) -> list[dict[str, str]]:
+    kept = [*messages[:1], *messages[1:][-_MESSAGES_SHOWN:]]
+    return [{turn["role"]: clipped(turn["content"], _WIDTHS[turn["role"]])} for turn in kept]
 
 
 async def rewrite(episode: Episode, rules: Sequence[Rule], ask: Ask) -> Lesson:

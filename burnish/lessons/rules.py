@@ -1,19 +1,22 @@
 """What is learned and what it is learned from: rules and their edits, episodes and feedback."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from burnish.core import Message, digest
-from burnish.lessons import english
+from burnish.core.text import fold
 from burnish.prompts.guard import without_thinking
 from burnish.prompts.library import own_prompt
 
 MAX_RULES = 40
 MAX_RULE_LENGTH = 240
-_RECALLED = 2
+_RECALLED = 3
+_LEAST_LIKENESS = 0.25
+_STEM, _ENDING = 4, 3  # Letters: the fewest that a name is known by, and the most that may vary.
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Rule:
 
     `scope` is empty for a standing rule; otherwise it holds names for one kind of task, the
     user's own first. `unless` names the kinds of task that a later wish took out of a standing
-    rule. `source` is the feedback that taught it. A `prose` rule is a whole free-text rewrite.
+    rule. `source` is what the user said. A `prose` rule is a whole free-text rewrite.
     """
 
     text: str
@@ -36,9 +39,8 @@ class Rule:
         return digest(self.text.casefold(), self.scope[:1], self.unless)
 
     def applies_to(self, request: str) -> bool:
-        if self.scope:
-            return english.mentions(request, self.scope)
-        return not english.mentions(request, self.unless)
+        """Whether it may apply. It is sent with its limits, so the assistant has the last word."""
+        return not self.scope or any(_is_named(name, fold(request)) for name in self.scope)
 
     def __str__(self) -> str:
         if self.scope:
@@ -68,10 +70,15 @@ class RuleEdit:
 
 @dataclass(frozen=True)
 class Lesson:
-    """What reflection made of an episode."""
+    """What reflection made of an episode.
+
+    `problems` say what was wrong with the model's answer. They hold none of the user's words, so
+    they can be logged.
+    """
 
     critique: str = ""
     edits: tuple[RuleEdit, ...] = ()
+    problems: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         edits = [asdict(edit) | {"rule": edit.rule.to_dict()} for edit in self.edits]
@@ -86,7 +93,7 @@ class Lesson:
 
 
 class Feedback(NamedTuple):
-    """Something the user said, with the request and the reply that it follows."""
+    """Something the user said, with the episode's request and the reply that it follows."""
 
     text: str
     request: str
@@ -109,28 +116,28 @@ class Episode:
         """How many replies the user had to ask for."""
         return sum(message["role"] == "assistant" for message in self.messages)
 
-    @property
-    def request(self) -> str:
-        """The task now in hand: the latest message to name one, else the first after greetings."""
-        said = [message["content"] for message in self.messages if message["role"] == "user"]
-        said = [text for text in said if not english.is_greeting(text)]
-        return next(filter(english.names_a_task, reversed(said)), said[0] if said else "")
-
-    def feedback(self) -> Iterator[Feedback]:
-        """The user's turns that may hold a wish, each once."""
-        request, reply, seen = "", "", set()
+    def feedback(self) -> list[Feedback]:
+        """The user's messages that are yet to be learned from. The first has no request."""
+        found, request, reply = [], "", ""
         for at, message in enumerate(self.messages):
             if message["role"] != "user":
                 reply = message["content"]
                 continue
-            text = english.without_sign_off(message["content"])
-            may_wish = english.is_lasting(text) or (request and not english.is_pleasantry(text))
-            for wish in english.wishes(text) if may_wish and at >= self.since else ():
-                if wish not in seen:
-                    seen.add(wish)
-                    yield Feedback(wish, request, reply)
-            if not request or english.is_new_task(text):
-                request = text
+            if at >= self.since:
+                found.append(Feedback(message["content"], request, reply))
+            request = request or message["content"]
+        return found
+
+
+def _is_named(name: str, text: str) -> bool:
+    """Whether a text has a word of the name, with any ending."""
+    words = [word for word in fold(name).split() if len(word) >= _STEM] or [fold(name)]
+    for word in words:
+        for found in re.finditer(re.escape(word[: max(_STEM, len(word) - _ENDING)]), text):
+            # Scripts that have no letter case may have no spaces between their words either.
+            if not (word[:1].islower() and text[found.start() - 1 : found.start()].islower()):
+                return True
+    return False
 
 
 def edited(rules: Sequence[Rule], edits: Iterable[RuleEdit]) -> list[Rule]:
@@ -147,20 +154,25 @@ def overflow(rules: Sequence[Rule]) -> list[RuleEdit]:
     return [RuleEdit(rule, reason, removed=True) for rule in rules[:-MAX_RULES]]
 
 
-def render(rules: Sequence[Rule], owner: str = "", request: str | None = None) -> str:
-    """The system prompt, highest level first. Given a request, only the rules that apply to it."""
+def applying(rules: Sequence[Rule], messages: Sequence[Message]) -> list[Rule]:
+    """The rules that may apply to anything that the user has said."""
+    said = "\n".join(message["content"] for message in messages if message["role"] == "user")
+    return [rule for rule in rules if rule.applies_to(said)]
+
+
+def render(rules: Sequence[Rule], owner: str = "") -> str:
+    """The system prompt, highest level first."""
     if owner:
-        return "\n\n".join(filter(None, [owner, addendum(rules, request)]))
-    return _under("chat_rules", rules, request)
+        return "\n\n".join(filter(None, [owner, addendum(rules)]))
+    return _under("chat_rules", rules)
 
 
-def addendum(rules: Sequence[Rule], request: str | None = None) -> str:
+def addendum(rules: Sequence[Rule]) -> str:
     """The rules, worded to follow an owner's instructions."""
-    return _under("chat_rules_under_owner", rules, request)
+    return _under("chat_rules_under_owner", rules)
 
 
-def _under(heading: str, rules: Sequence[Rule], request: str | None) -> str:
-    rules = [rule for rule in rules if request is None or rule.applies_to(request)]
+def _under(heading: str, rules: Sequence[Rule]) -> str:
     ranked = sorted(rules, key=lambda rule: bool(rule.scope))
     lines = "\n".join(rule.text if rule.prose else f"- {rule}" for rule in ranked)
     return own_prompt(heading, rules=lines) if lines else ""
@@ -178,14 +190,19 @@ def conversation(messages: Sequence[BaseMessage]) -> list[Message]:
     ]
 
 
-def recall(feedback: Feedback, past: Sequence[Episode]) -> list[Feedback]:
-    """The earlier feedback that is most like this, given on other requests."""
-    wanted = english.content(feedback.text)
-    ranked = {
-        earlier: english.overlap(wanted, english.content(earlier.text))
-        for episode in reversed(past)
-        for earlier in episode.feedback()
-        if earlier.request != feedback.request
-    }
-    alike = [earlier for earlier, likeness in ranked.items() if likeness >= 1 / 3]
-    return sorted(alike, key=lambda earlier: -ranked[earlier])[:_RECALLED]
+def recall(said: Sequence[Feedback], past: Sequence[Episode]) -> list[Feedback]:
+    """What the user said on other requests that is most like this, by its runs of letters."""
+    wanted = [_trigrams(feedback.text) for feedback in said]
+    requests = {"", *(feedback.request for feedback in said)}
+    likeness = {}
+    for earlier in (each for episode in reversed(past) for each in episode.feedback()):
+        if earlier.request not in requests and (theirs := _trigrams(earlier.text)):
+            shares = (len(ours & theirs) / len(ours | theirs) for ours in wanted)
+            likeness[earlier._replace(reply="")] = max(shares, default=0.0)
+    alike = [earlier for earlier, share in likeness.items() if share >= _LEAST_LIKENESS]
+    return sorted(alike, key=lambda earlier: -likeness[earlier])[:_RECALLED]
+
+
+def _trigrams(text: str) -> set[str]:
+    start = fold(text[:300])
+    return {start[at : at + 3] for at in range(len(start) - 2)}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from burnish.core import Ask, digest
 from burnish.core.loops import offload
 from burnish.errors import InputError
-from burnish.lessons.english import rhyming_share
+from burnish.lessons.rhyme import rhyming_share
 from burnish.models import describe_model
 from burnish.prompts.library import own_prompt
 
@@ -55,6 +55,11 @@ class UserTurn(NamedTuple):
 
     text: str
     satisfied: bool | None = None
+
+
+def complaint_in(said: str) -> str:
+    """A simulated user's message less its sign-off. Its thanks hold no complaint."""
+    return "" if said == THANKS else said.removesuffix(f" {AGAIN}").removesuffix(f" {GIVING_UP}")
 
 
 class SimulatedUser:

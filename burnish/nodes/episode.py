@@ -17,7 +17,7 @@ from burnish.lessons.checks import typed_rule
 from burnish.lessons.memory import Memory
 from burnish.lessons.reflect import REFLECTION, as_reflection, rewrite
 from burnish.lessons.reflect import reflect as reflect_on
-from burnish.lessons.rules import Episode, Lesson, Rule, conversation, edited, render
+from burnish.lessons.rules import Episode, Lesson, Rule, applying, conversation, edited, render
 from burnish.lessons.user import TRIES, SimulatedUser, UserTurn
 from burnish.nodes.adapters import field_of
 from burnish.rollouts.unmetered import ModelAsk
@@ -132,7 +132,7 @@ def after_user(state: EpisodeState) -> Literal["assistant", "reflect"]:
 async def assistant(state: EpisodeState, runtime: Runtime[Cast]) -> EpisodeState:
     """The assistant replies, under its owner's instructions and the rules that apply."""
     cast, messages = runtime.context, state["messages"]
-    text = render(await _rules(cast, state), cast.owner.render(), Episode(messages).request)
+    text = render(applying(await _rules(cast, state), messages), cast.owner.render())
     reply = await cast.ask("assistant")([*opening(cast.owner, text), *messages])
     return {"messages": [*messages, {"role": "assistant", "content": reply.text}]}
 

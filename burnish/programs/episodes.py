@@ -19,7 +19,7 @@ from burnish.graphs.episode import build_episode
 from burnish.lessons.memory import Memory
 from burnish.lessons.reflect import as_reflection
 from burnish.lessons.rules import Episode, conversation
-from burnish.lessons.user import TRIES, SimulatedUser
+from burnish.lessons.user import TRIES, SimulatedUser, complaint_in
 from burnish.nodes.episode import NO_OWNER, Cast, opening
 from burnish.prompts.library import own_prompt
 from burnish.rollouts.program import Program, RolloutContext
@@ -52,6 +52,7 @@ class Episodes(Program):
             raise InputError(f"{user!r} is not a simulated user; pass SimulatedUser([...]).")
         self.user, self.tune, self.prompt, self.owner = user, tune, prompt, owner
         self.calls_per_case = self._tries if tune == "assistant" else 2 * self._tries + 1
+        self._reflection = as_reflection(prompt)
 
     @property
     def _tries(self) -> int:
@@ -60,10 +61,14 @@ class Episodes(Program):
     @property
     def prompts(self) -> Mapping[str, Prompt]:
         if self.tune == "reflection":
-            return {self.tune: as_reflection(self.prompt)}
+            return {self.tune: self._reflection}
         text = f"{self.owner}\n\n{self.prompt or own_prompt('chat_assistant')}".strip()
         frozen = (self.owner.strip(),) if self.owner.strip() else ()
         return {self.tune: Prompt(self.tune, text, frozen=frozen)}
+
+    def restore(self, original: Mapping[str, Prompt], bindings: Any) -> None:
+        """A run keeps the reflection prompt that it began with, even if the default has changed."""
+        self._reflection = original.get("reflection", self._reflection)
 
     def check(self, cases: Sequence[Case]) -> None:
         fewest = 2 if self.tune == "reflection" else 1
@@ -80,13 +85,15 @@ class Episodes(Program):
                 )
 
     async def run(self, prompts: Mapping[str, Prompt], context: RolloutContext) -> dict[str, Any]:
+        if self.tune == "reflection":
+            prompts = {self.tune: as_reflection(prompts[self.tune])}
         cast = self._cast(prompts, partial(_RecordedAsk, context, prompts[self.tune]))
         memory = Memory(InMemoryStore(), "simulated")
         graph = build_episode(replace(cast, user=self._user(context.case), memory=memory))
         episodes, instructions = [], ""
         for request in self._requests(context.case):
             end = await graph.ainvoke({"request": request})
-            complaints = [feedback.text for feedback in Episode(end["messages"]).feedback()]
+            complaints = _complaints(Episode(end["messages"]))
             episodes.append({key: end[key] for key in ("turns", "satisfied")})
             episodes[-1] |= {"first_reply": end["messages"][1]["content"], "complaints": complaints}
             instructions = end["instructions"]
@@ -114,7 +121,7 @@ class Episodes(Program):
         if self.tune == "assistant":
             return Cast(ask, self.user, owner=prompts[self.tune], method="none")
         owner = replace(NO_OWNER, text=self.owner)
-        return Cast(ask, self.user, owner=owner, reflection=prompts[self.tune])
+        return Cast(ask, self.user, owner=owner, reflection=as_reflection(prompts[self.tune]))
 
     def _user(self, case: Case) -> SimulatedUser | None:
         wishes = case.extra.get(WISHES) or case.inputs.get(WISHES)
@@ -134,6 +141,11 @@ class Episodes(Program):
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
         user = SimulatedUser.from_spec(**spec["user"]) if spec["user"] else None
         return cls(user, tune=spec["tune"], prompt=spec["prompt"], owner=spec["owner"])
+
+
+def _complaints(episode: Episode) -> list[str]:
+    said = (complaint_in(each.text) for each in episode.feedback() if each.request)
+    return list(dict.fromkeys(filter(None, said)))
 
 
 def _listed(value: Any) -> list[Any]:

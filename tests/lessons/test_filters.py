@@ -2,7 +2,7 @@ import pytest
 
 from burnish.chat import Complaint, Judged, Lines, Matches, MaxCharacters, Rhymes, SimulatedUser
 from burnish.errors import InputError
-from burnish.lessons.english import rhymes
+from burnish.lessons.rhyme import rhymes
 from burnish.rollouts.unmetered import ModelAsk
 from tests.support.chat import last_of
 

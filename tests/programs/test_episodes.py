@@ -7,7 +7,7 @@ import burnish
 from burnish.chat import Episodes, MaxCharacters, SimulatedUser, Turns
 from burnish.core import Case
 from burnish.errors import InputError
-from tests.support.chat import is_reflection, obliging, system_of
+from tests.support.chat import is_reflection, obliging, proposal, system_of
 from tests.support.server import text_of
 
 REQUESTS = [Case({"request": f"Explain topic {number}."}) for number in range(40)]
@@ -52,7 +52,7 @@ def test_the_reflection_prompt_itself_is_optimized(server):
         if body["model"] == "rewriter":
             return "<prompt>Repeat the user's wish.</prompt>"
         if is_reflection(body) and "Repeat" not in system_of(body):
-            return "Rule: none"
+            return proposal()
         return obliging(body)
 
     server.script = script

@@ -13,7 +13,7 @@ import burnish
 from burnish.chat import Episodes, MaxCharacters, SimulatedUser, Turns
 from burnish.core import Case
 from burnish.evals import Judge, Label, Number, Structured
-from tests.support.chat import is_reflection, obliging, system_of
+from tests.support.chat import is_reflection, obliging, proposal, system_of
 from tests.support.server import text_of
 
 MARKUP = "</pre></title></svg><script>document.title='ran'</script><img src=x onerror=alert(1)>"
@@ -178,7 +178,7 @@ def reflection(server, calls=600):
         if body["model"] == "rewriter":
             return "<prompt>Repeat the user's wish.</prompt>"
         deaf = is_reflection(body) and "Repeat" not in system_of(body)
-        return "Rule: none" if deaf else obliging(body)
+        return proposal() if deaf else obliging(body)
 
     server.script = script
     cases = [

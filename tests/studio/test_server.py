@@ -16,6 +16,7 @@ from langgraph_sdk import get_client
 
 from burnish.store import Store
 from burnish.store.runs import Runs
+from tests.support.chat import obliging
 from tests.support.server import Scripted, text_of
 
 ROOT = Path(__file__).parents[2]
@@ -230,6 +231,7 @@ async def test_an_episode_waits_for_a_person_and_learns(client, thread, model):
     assert waiting["__interrupt__"][0]["value"]["reply"] == "Reply in French."
     assert "You sell bread." in text_of(model.requests[-1])
 
+    model.script = obliging
     resume = {"resume": "/bad Always reply in French."}
     done = await client.runs.wait(thread, "episode", command=resume, **options)
     assert (done["satisfied"], "French" in done["instructions"]) == (False, True)

@@ -1,5 +1,6 @@
-"""A scripted model that obeys the wishes it can see, and reflects by repeating the feedback."""
+"""A scripted model that obeys the wishes it can see, and makes a rule of each order."""
 
+import json
 import re
 
 from tests.support.server import text_of
@@ -14,20 +15,33 @@ def last_of(body):
     return text_of({"messages": body["messages"][-1:]})
 
 
+_ORDER = re.compile(r"(?:Always|Be|Keep|Never|Use|Write exactly) [^.]*\.")
+
+
 def is_reflection(body):
-    return "Feedback: " in last_of(body)
+    return last_of(body).startswith('{"rules": ')
 
 
 def is_reply(body):
-    return not is_reflection(body) and not re.search("rules\\?|contradict|nouns", text_of(body))
+    return not is_reflection(body)
+
+
+def question_of(body):
+    return json.loads(last_of(body))
+
+
+def change(quote, rule=None, **more):
+    return {"quote": quote, "rule": quote if rule is None else rule, **more}
+
+
+def proposal(*changes, critique="It missed a wish."):
+    return json.dumps({"critique": critique, "changes": changes}, ensure_ascii=False)
 
 
 def obliging(body):
     if is_reflection(body):
-        order = re.split(r"(?<=\.) ", last_of(body).rpartition("Feedback: ")[2])[-1]
-        return f"Rule: {order}\nCritique: It missed a wish."
-    if not is_reply(body):
-        return "none"
+        said = " ".join(turn.get("user", "") for turn in question_of(body)["conversation"])
+        return proposal(*map(change, _ORDER.findall(said)))
     limits = re.findall(r"under (\d+) characters", text_of(body))
     return ("word " * 100)[: int(limits[-1]) - 1 if limits else None].strip()
 
