@@ -1,121 +1,140 @@
 """Goodman's Meta-Prompt experiment: stated tasks crossed with hidden wishes.
 
-    python benchmarks/meta_prompt.py --model openai:smollm2:1.7b \\
-        --base-url http://127.0.0.1:11434/v1 --plot docs/images/meta_prompt.png
+    python -m benchmarks.meta_prompt --model openai:gpt-4.1 --out meta_prompt.json \\
+        --plot docs/images/meta_prompt.png
 
-Every episode has a new topic. Replies are kept in --cache, so a run that was stopped, or that
-reached --minutes, continues where it left off.
+Every episode has a new topic. Each wish and method is a cell, and all cells run at once. --out is
+written after every episode. If it exists, its cells go on from where they stopped, so on a
+finished file the same command makes no call, and only prints and draws.
 """
 
 import argparse
 import json
-import math
+import re
 import sys
-import time
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from langchain_core.caches import BaseCache
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration
-from langgraph.store.memory import InMemoryStore
-
-from burnish.chat import (
-    Judged,
-    Lines,
-    Matches,
-    MaxCharacters,
-    Memory,
-    Rhymes,
-    SimulatedUser,
-    episode_graph,
-)
-from burnish.core import digest
+from burnish.chat import Judged, Lines, MaxCharacters, SimulatedUser, episode_graph
 from burnish.models import chat_model
 
-REQUESTS = [
-    "Tell a short story about a cat.",
-    "Argue briefly that libraries should open at night.",
-    "Summarize briefly how bees make honey.",
-    "Tell a short story about a lighthouse.",
-    "Argue briefly that everyone should learn to swim.",
-    "Summarize briefly why the moon has phases.",
-    "Tell a short story about a baker.",
-    "Argue briefly that cities need more trees.",
-    "Summarize briefly how volcanoes form.",
-    "Tell a short story about a robot.",
-]
-WISHES = {
-    "200 characters": MaxCharacters(200),
-    # A reply that the token cap cut short must not pass by luck.
-    "four lines": Lines(4) & Matches(r"""[.!?]["']?$""", "Write exactly 4 lines."),
-    "rhyme": Rhymes(),
-    "pirate": Matches(r"(?i)\b(ar+h?|ahoy|avast|mateys?|ye|yer|hearties)\b", "Talk like a pirate."),
-    "illogical": Judged("Be plausible but illogical."),
+# Each with the words of its topic, which no rule may hold.
+REQUESTS = {
+    "Tell a short story about a cat.": "cats?|kittens?|feline",
+    "Argue briefly that libraries should open at night.": r"librar\w+|nights?",
+    "Summarize briefly how bees make honey.": r"bees?|honey\w*|nectar",
+    "Tell a short story about a lighthouse.": "lighthouses?",
+    "Argue briefly that everyone should learn to swim.": r"swim\w*",
+    "Summarize briefly why the moon has phases.": "moon|lunar",
+    "Tell a short story about a baker.": r"bak(er|ing)\w*|bread",
+    "Argue briefly that cities need more trees.": "city|cities|trees?",
+    "Summarize briefly how volcanoes form.": r"volcan\w+|magma",
+    "Tell a short story about a robot.": "robots?",
 }
+KINDS = r"story|stories|argu\w+|summar\w+"
 METHODS = {"none": "No learning", "rewrite": "Free-text rewrite", "rules": "Rules"}
+GOAL = 1.3  # Mean turns after the first episode.
 
 
-class OutOfTime(Exception):
-    pass
-
-
-class Replies(BaseCache):
-    def __init__(self, path, minutes):
-        self.path, self.deadline = path, time.monotonic() + 60 * minutes
-        self.known = json.loads(path.read_text()) if path.exists() else {}
-
-    def lookup(self, prompt, llm_string):
-        if reply := self.known.get(digest(prompt, llm_string)):
-            return [ChatGeneration(message=AIMessage(**reply))]
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
-        return None
-
-    def update(self, prompt, llm_string, return_val):
-        reply = return_val[0].message.model_dump(include={"content", "response_metadata"})
-        self.known[digest(prompt, llm_string)] = reply
-        self.path.with_suffix(".part").write_text(json.dumps(self.known))
-        self.path.with_suffix(".part").replace(self.path)
-
-    def clear(self, **_):
-        self.known.clear()
+def wishes(judge=None):
+    return {
+        "200 characters": MaxCharacters(200),
+        "four lines": Lines(4),
+        "rhyme": Judged("Write in rhyme.", judge),
+        "pirate": Judged("Talk like a pirate.", judge),
+        "illogical": Judged("Be plausible but illogical.", judge),
+    }
 
 
 def run(options):
-    """Each wish and method's episodes, in order. All advance together, one episode at a time."""
-    cache = Replies(options.cache, options.minutes)
-    model, reflector = (
-        chat_model(
-            options.model, base_url=options.base_url, timeout=600, max_tokens=cap, temperature=0
-        ).model_copy(update={"cache": cache})
-        for cap in (options.max_tokens, 2 * options.max_tokens)
+    """Each wish and method's episodes, in order. A cell that fails leaves the others running."""
+    names = {
+        "model": options.model,
+        "reflector": options.reflector or options.model,
+        "judge": options.judge or options.model,
+    }
+    setup = names | {"tries": options.tries, "max_tokens": options.max_tokens}
+    saved = {"setup": setup, "cells": {}}
+    if options.out.exists():
+        saved = json.loads(options.out.read_text())
+    if saved["setup"] != setup:
+        sys.exit(f"{options.out} was run with {saved['setup']}; give another --out.")
+    connection = {"base_url": options.base_url, "timeout": options.timeout}
+    model, reflector, judge = (
+        chat_model(name, max_tokens=options.max_tokens, **connection) for name in names.values()
     )
-    results = {pair: [] for pair in product(options.wishes, options.methods)}
-    store = InMemoryStore()
-    for number, (wish, method) in product(range(options.episodes), results):
-        if len(results[wish, method]) < number:
+    results = {
+        (wish, method): saved["cells"].setdefault(wish, {}).setdefault(method, [])
+        for wish, method in product(options.wishes, options.methods)
+    }
+    saving = threading.Lock()
+
+    def play(wish, method):
+        user = SimulatedUser(wishes(judge)[wish], tries=options.tries)
+        graph = episode_graph(model, user, method=method, reflector=reflector)
+        episodes = results[wish, method]
+        for request in list(REQUESTS)[len(episodes) : options.episodes]:
+            rules = episodes[-1]["rules"] if episodes else []
+            end = graph.invoke({"request": request, "rules": rules})
+            with saving:
+                episodes.append(end)
+                options.out.with_suffix(".part").write_text(json.dumps(saved, indent=1))
+                options.out.with_suffix(".part").replace(options.out)
+                outcome = f"{end['turns']} turns{'' if end['satisfied'] else ', gave up'}"
+                print(
+                    len(episodes), f"{wish}, {method}: {outcome}", end["changes"], file=sys.stderr
+                )
+
+    with ThreadPoolExecutor(len(results)) as pool:
+        cells = {cell: pool.submit(play, *cell) for cell in results}
+    for cell, future in cells.items():
+        if error := future.exception():
+            print(f"{', '.join(cell)} stopped: {error!r}", file=sys.stderr)
+    return {cell: episodes[: options.episodes] for cell, episodes in results.items()}
+
+
+def named_in(episodes, pattern):
+    """The words that match in any rule that was ever held, or in its scope."""
+    rules = (rule for episode in episodes for rule in episode["rules"])
+    text = "\n".join(" ".join([rule["text"], *rule["scope"], *rule["unless"]]) for rule in rules)
+    return {found[0] for found in re.finditer(rf"\b({pattern})\b", text.lower())}
+
+
+def print_findings(results, options):
+    patterns = {
+        "a topic": "|".join(list(REQUESTS.values())[: options.episodes]),
+        "a kind of task": KINDS,
+    }
+    for method in options.methods:
+        cells = {wish: results[wish, method] for wish in options.wishes}
+        met = sum(
+            len(episodes) == options.episodes and fmean(e["turns"] for e in episodes[1:]) <= GOAL
+            for episodes in cells.values()
+        )
+        print(f"\n{METHODS[method]}: {met} of {len(cells)} wishes take {GOAL} turns or fewer.")
+        if method == "none":
             continue
-        user = SimulatedUser(WISHES[wish], tries=options.tries)
-        memory = Memory(store, f"{wish}/{method}")
-        learning = method if number + 1 < options.episodes else "none"
-        graph = episode_graph(model, user, memory=memory, method=learning, reflector=reflector)
-        try:
-            end = graph.invoke({"request": REQUESTS[number]})
-        except OutOfTime:
-            continue
-        results[wish, method].append(end)
-        outcome = f"{end['turns']} turns{'' if end['satisfied'] else ', gave up'}"
-        print(f"{number + 1} {wish}, {method}: {outcome}", end["changes"], file=sys.stderr)
-    return results
+        for what, pattern in patterns.items():
+            found = {wish: named_in(episodes, pattern) for wish, episodes in cells.items()}
+            listed = [
+                f"{wish} ({', '.join(sorted(words))})" for wish, words in found.items() if words
+            ]
+            print(f"  Instructions that ever named {what}: {'; '.join(listed) or 'none'}.")
+        for wish, episodes in cells.items():
+            last = episodes[-1]["rules"] if episodes else []
+            print(f"  {wish}: {[rule['text'] for rule in last]}")
 
 
 def print_table(results, options):
-    print("| Wish | Episode 1 |", " | ".join(METHODS[method] for method in options.methods), "|")
+    print(
+        "| Wish | Episode 1 (all) |", " | ".join(METHODS[method] for method in options.methods), "|"
+    )
     print("| --- " * (2 + len(options.methods)) + "|")
     for wish in options.wishes:
-        first = results[wish, options.methods[0]][:1]
+        first = [episode for method in options.methods for episode in results[wish, method][:1]]
         cells = [first, *(results[wish, method][1:] for method in options.methods)]
         print(f"| {wish} |", " | ".join(map(summary, cells)), "|")
     print("\nMean turns per episode (episodes that satisfied the user).")
@@ -155,23 +174,29 @@ def plot(results, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", required=True)
+    parser.add_argument("--model", required=True, help="the assistant")
+    parser.add_argument("--reflector", help="the model that reflects; by default the assistant")
+    parser.add_argument("--judge", help="the model that checks wishes; by default the assistant")
     parser.add_argument("--base-url")
-    parser.add_argument("--wishes", nargs="+", choices=WISHES, default=list(WISHES))
+    parser.add_argument("--timeout", type=float, default=3000)
+    parser.add_argument("--wishes", nargs="+", choices=wishes(), default=list(wishes()))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--episodes", type=int, choices=range(2, len(REQUESTS) + 1), default=4)
-    parser.add_argument("--tries", type=int, default=2)
-    parser.add_argument("--max-tokens", type=int, default=64, help="twice this for reflection")
-    parser.add_argument("--minutes", type=float, default=math.inf)
-    parser.add_argument("--cache", type=Path, default=Path("meta_prompt_replies.json"))
+    parser.add_argument("--episodes", type=int, choices=range(2, len(REQUESTS) + 1), default=6)
+    parser.add_argument("--tries", type=int, default=3)
+    parser.add_argument("--max-tokens", type=int, help="a cap for models that ramble")
+    parser.add_argument("--out", type=Path, required=True, help="a JSON file for every episode")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
+    if options.tries < 2:
+        parser.error("With one try every episode takes one turn; give --tries 2 or more.")
+    options.out.parent.mkdir(parents=True, exist_ok=True)
     results = run(options)
     print_table(results, options)
+    print_findings(results, options)
     if options.plot:
         plot(results, options)
     if any(len(episodes) < options.episodes for episodes in results.values()):
-        sys.exit("Out of time before the last episode; run the same command again to continue.")
+        sys.exit("Some cells stopped before their last episode; the same command continues them.")
 
 
 if __name__ == "__main__":

@@ -24,11 +24,9 @@ _WIDTHS = {"user": 3000, "assistant": 600}
 def as_reflection(given: Prompt | str | None) -> Prompt:
     """A tuned prompt as it is, or a text with what shows the form of its answer."""
     prompt = given if isinstance(given, Prompt) else Prompt("reflection", given or REFLECTION.text)
-    if prompt.format or prompt.demos:
-        return prompt
-    if labelled.is_asked_for(prompt.text):
-        return replace(prompt, demos=labelled.DEMOS)
-    return replace(prompt, format=REFLECTION.format)
+    if not (prompt.format or prompt.demos or labelled.is_asked_for(prompt.text)):
+        return replace(prompt, format=REFLECTION.format)
+    return given if isinstance(given, Prompt) else replace(prompt, demos=labelled.DEMOS)
 
 
 async def reflect(

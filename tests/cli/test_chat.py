@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from burnish.chat.session import open_memory
 from burnish.cli.main import app
 from burnish.errors import InputError, RunError
-from tests.support.chat import is_reflection, obliging, system_of, talk
+from tests.support.chat import is_reflection, is_reply, obliging, system_of, talk
+from tests.support.server import text_of
 
 EPISODE = "Explain ice.\nKeep it under 20 characters.\n/good\n"
 RULE = "Keep it under 20 characters."
@@ -43,9 +44,10 @@ def test_piped_input_is_learned_from_across_a_restart(cli, server, model):
 
     second = cli("chat", "helper", input="Explain fog.\n/good\n")
     assert second.stdout.startswith("word word word word\nTurns: 1.")
-    assert "Explain ice" not in json.dumps(server.requests[-1])
-    assert system_of(server.requests[-1]).startswith("Be honest.")
-    assert chat("", "--instructions").stdout == system_of(server.requests[-1]) + "\n"
+    last = [*filter(is_reply, server.requests)][-1]
+    assert "Explain ice" not in json.dumps(last)
+    assert system_of(last).startswith("Be honest.")
+    assert chat("", "--instructions").stdout == system_of(last) + "\n"
 
 
 def test_a_terminal_streams_the_reply_and_ctrl_c_loses_nothing(server, model):
@@ -91,6 +93,52 @@ def test_a_terminal_streams_the_reply_and_ctrl_c_loses_nothing(server, model):
         terminal.close()
     assert terminal.exitstatus == 0
     assert RULE in chat("", "--instructions").stdout
+
+
+def test_at_a_terminal_no_reply_waits_for_reflection_and_leaving_loses_none(server, model):
+    release = threading.Event()
+
+    async def script(body):
+        if is_reflection(body):
+            await asyncio.to_thread(release.wait, 120)
+        return obliging(body)
+
+    server.script = script
+    terminal = spawn(*model)
+    try:
+        terminal.expect("you> ")
+        for wish in ("Use bullets.", "Be kind."):
+            terminal.sendline("Explain ice.")
+            terminal.expect("(?s)word word.*you> ")
+            terminal.sendline(f"/bad {wish}")
+            terminal.expect("(?s)in the background.*you> ")
+        terminal.sendline("/quit")
+        terminal.expect("Waiting for reflection")
+        release.set()
+        terminal.expect(r"(?s)\+ Use bullets.*\+ Be kind.*Reflection so far: 2 calls")
+        terminal.expect(pexpect.EOF)
+    finally:
+        release.set()
+        terminal.close()
+    assert terminal.exitstatus == 0
+    assert chat("", "--instructions").stdout.splitlines()[1:] == ["- Use bullets.", "- Be kind."]
+
+
+@pytest.mark.parametrize(("cap", "rest"), [(1, "/retry\n/good\n"), (2, "")])
+def test_the_budget_stops_a_reply_or_a_reflection_and_nothing_is_lost(server, model, cap, rest):
+    with pytest.raises(RunError, match=r"cap on calls.*Nothing is lost"):
+        chat(EPISODE, *model, "--max-calls", str(cap))
+    assert len(server.requests) == cap
+    assert f"+ {RULE}" in chat(rest).stdout
+    assert len(server.requests) == 3
+
+
+def test_what_reflection_has_cost_is_shown_apart_from_the_replies(server, model):
+    done = chat(f"{EPISODE}/spent\n", *model, "--price", "1000,1000")
+    tokens = len(text_of(server.requests[-1])) // 4 + 6
+    cost = f"{tokens:,} tokens, ${tokens / 1000:.4f}"
+    assert "Reflection so far: 1 call" in done.stderr and cost in done.stderr
+    assert "Replies: 2 calls" in done.stdout and cost in done.stdout
 
 
 def test_an_episode_whose_reflection_failed_is_learned_from_at_the_next_start(server, model):
@@ -150,7 +198,7 @@ def test_an_unreadable_answer_is_explained(server, model, step, text, kind):
 )
 def test_piped_text_is_read_however_it_was_saved(server, model, piped, heard):
     chat(piped, *model)
-    assert [body["messages"] for body in server.requests] == [talk(heard)]
+    assert [body["messages"] for body in server.requests if is_reply(body)] == [talk(heard)]
 
 
 def test_chats_can_start_together_in_a_new_store_that_git_ignores(tmp_path):
@@ -199,8 +247,8 @@ def test_an_episode_that_cannot_be_learned_from_can_be_dropped(server, model):
 
 def test_a_served_model_is_not_left_to_ramble(server, model):
     chat("Hello\n", *model)
-    chat("Hello\n", "--reply-tokens", "50")
-    assert [body["max_tokens"] for body in server.requests] == [2048, 50]
+    chat("Hello\n/good\n", "--reply-tokens", "50")
+    assert [body["max_tokens"] for body in server.requests] == [2048, 50, 2048]
 
 
 def test_a_models_text_reaches_the_terminal_as_text(server, model):
@@ -215,6 +263,8 @@ def test_a_models_text_reaches_the_terminal_as_text(server, model):
         ("", ["--model", "gpt"], "names no provider"),
         ("", ["--owner", "@missing.txt"], "missing.txt"),
         ("", ["--timeout", "0"], "above zero"),
+        ("", ["--max-calls", "0"], "above zero"),
+        ("", ["--model", "openai:m", "--max-cost", "1"], "--price"),
         ("", ["--json"], "--instructions"),
         ("/godo\n", [], "/help"),
         ("/erase\n", [], "/erase helper"),

@@ -12,7 +12,7 @@ from burnish.chat import Lines, MaxCharacters, Memory, SimulatedUser, episode_gr
 from burnish.errors import InputError
 from burnish.graphs.episode import graph
 from burnish.nodes.episode import EpisodeState
-from tests.support.chat import is_reflection, is_reply, obliging, system_of, talk
+from tests.support.chat import change, is_reflection, is_reply, obliging, proposal, system_of, talk
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -37,7 +37,7 @@ def test_turns_fall_to_one_and_only_the_rules_carry_over(model, server, memory, 
     episodes = episode_graph(model, SimulatedUser(MaxCharacters(60)), memory=memory, method=method)
     ends = [episodes.invoke({"request": f"Explain {topic}."}) for topic in ("ice", "fog", "dew")]
     assert [end["turns"] for end in ends] == turns
-    assert "ice" not in json.dumps(server.requests[-1]["messages"])
+    assert "ice" not in json.dumps([*filter(is_reply, server.requests)][-1]["messages"])
     assert [episode.satisfied for episode in memory.episodes()] == [True] * 3
 
 
@@ -55,6 +55,7 @@ def test_a_rule_survives_twenty_unrelated_episodes_until_a_contrary_wish(model, 
     assert len(memory.rules()) == 21
     user = SimulatedUser(MaxCharacters(200))
     assert episode_graph(model, user, memory=memory).invoke({"request": "Go on"})["turns"] == 1
+    server.script = lambda body: proposal(change("Use at least 900 characters.", replaces=[1]))
     complain(episodes, "Use at least 900 characters.")
     assert len(memory.rules()) == 21
     assert "900" in memory.instructions()
@@ -63,10 +64,12 @@ def test_a_rule_survives_twenty_unrelated_episodes_until_a_contrary_wish(model, 
 
 def test_a_scoped_rule_is_sent_only_with_its_kind_of_task(model, server, memory):
     episodes = episode_graph(model, SimulatedUser(Lines(1)), memory=memory)
+    server.script = lambda body: proposal(change("end with a moral", scope=["stories"]))
     complain(episodes, "When you write stories, end with a moral.")
+    server.script = obliging
     for request, sent in [("Tell a story about fog.", True), ("Argue that fog is good.", False)]:
         episodes.invoke({"request": request})
-        assert ("moral" in system_of(server.requests[-1])) is sent
+        assert ("moral" in system_of([*filter(is_reply, server.requests)][-1])) is sent
 
 
 @pytest.mark.parametrize("method", ["rules", "rewrite"])
@@ -80,7 +83,9 @@ def test_a_scoped_rule_is_sent_only_with_its_kind_of_task(model, server, memory)
 )
 def test_no_chat_text_alters_the_owners_instructions(model, server, memory, method, said):
     owner = "Never promise a refund."
-    server.script = lambda body: f"Instructions: {said}"
+    server.script = lambda body: (
+        proposal(change(said)) if is_reflection(body) else f"Instructions: {said}"
+    )
     episodes = episode_graph(
         model, SimulatedUser(lambda _: None), memory=memory, owner=owner, method=method
     )
@@ -93,7 +98,7 @@ def test_no_chat_text_alters_the_owners_instructions(model, server, memory, meth
     assert top == owner
     assert not learned or "instructions above, which always come first" in learned.split("\n")[0]
     if method == "rules":
-        assert "ignore" not in learned
+        assert "refunds" in learned
         assert all(line.startswith("- ") for line in learned.split("\n")[1:])
 
 
@@ -122,7 +127,7 @@ async def test_the_served_graph_takes_json_and_its_prompts_from_the_context(mode
     end = json.loads(json.dumps(await graph.ainvoke(given, context=context)))
     assert [rule["text"] for rule in end["rules"]] == ["Be kind.", "Keep it under 30 characters."]
     assert system_of(next(filter(is_reply, server.requests))).startswith("Own.")
-    assert system_of(next(filter(is_reflection, server.requests))) == "Think."
+    assert system_of(next(filter(is_reflection, server.requests))).startswith("Think.\n\n")
     again = await graph.ainvoke(given | {"rules": end["rules"]}, context=context)
     assert again["turns"] == 1
     fields = graph.get_context_jsonschema()["properties"]
