@@ -71,7 +71,8 @@ def test_a_stopped_run_goes_on_with_the_prompt_that_it_began_with(home, server):
     result = burnish.resume("stopped")
     assert (result.test.baseline, result.test.best) == (0.5, 1.0)
     assert result.prompts["reflection"] == TUNED
-    asked = [body for body in server.requests if "Feedback: " in last_of(body)]
+    sent = [body for body in server.requests if body["model"] == "target"]
+    asked = [body for body in sent if "Feedback: " in last_of(body)]
     assert {system_of(body) for body in asked} == {DEFAULT.text, TUNED.text}
 
 
