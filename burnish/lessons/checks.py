@@ -13,10 +13,10 @@ from burnish.errors import InputError
 from burnish.evals.json_values import json_in
 from burnish.lessons.rules import (
     MAX_RULE_LENGTH,
-    Feedback,
     Lesson,
     Rule,
     RuleEdit,
+    Utterance,
     edited,
     overflow,
 )
@@ -62,7 +62,7 @@ def read_proposal(reply: Reply) -> Proposal | None:
         return None
 
 
-def check_faithful(change: RuleChange, said: Sequence[Feedback], listed: Sequence[Rule]) -> None:
+def check_faithful(change: RuleChange, said: Sequence[Utterance], listed: Sequence[Rule]) -> None:
     """Raises Rejected unless it rests on the user's own words, and keeps their figures."""
     quote = _letters(change.quote)
     if not quote or not any(quote in _letters(feedback.text) for feedback in said):

@@ -19,7 +19,7 @@ from burnish.lessons.checks import (
     lesson_of,
     split_scope,
 )
-from burnish.lessons.rules import Episode, Feedback, Lesson, Rule, RuleEdit, edited, recall
+from burnish.lessons.rules import Episode, Lesson, Rule, RuleEdit, Utterance, edited, recall
 from burnish.lessons.user import complaint_in
 from burnish.prompts.guard import Rejected
 from burnish.prompts.library import own_prompt
@@ -57,7 +57,7 @@ async def reflect(
     return lesson_of(rules, " ".join(dict.fromkeys(critiques)), edits, refusals)
 
 
-def _question(feedback: Feedback, rules: Sequence[Rule], recalled: Sequence[Feedback]) -> str:
+def _question(feedback: Utterance, rules: Sequence[Rule], recalled: Sequence[Utterance]) -> str:
     lines = [
         *(f"Existing rule: {excerpt(str(rule), 300)}" for rule in rules[-5:]),
         *(f"Said on an earlier request: {excerpt(past.text, 200)}" for past in recalled),

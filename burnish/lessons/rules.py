@@ -92,7 +92,7 @@ class Lesson:
         return cls(data["critique"], tuple(edits))
 
 
-class Feedback(NamedTuple):
+class Utterance(NamedTuple):
     """Something the user said, with the episode's request and the reply that it follows."""
 
     text: str
@@ -116,7 +116,7 @@ class Episode:
         """How many replies the user had to ask for."""
         return sum(message["role"] == "assistant" for message in self.messages)
 
-    def feedback(self) -> list[Feedback]:
+    def feedback(self) -> list[Utterance]:
         """The user's messages that are yet to be learned from. The first has no request."""
         found, request, reply = [], "", ""
         for at, message in enumerate(self.messages):
@@ -124,7 +124,7 @@ class Episode:
                 reply = message["content"]
                 continue
             if at >= self.since:
-                found.append(Feedback(message["content"], request, reply))
+                found.append(Utterance(message["content"], request, reply))
             request = request or message["content"]
         return found
 
@@ -190,7 +190,7 @@ def conversation(messages: Sequence[BaseMessage]) -> list[Message]:
     ]
 
 
-def recall(said: Sequence[Feedback], past: Sequence[Episode]) -> list[Feedback]:
+def recall(said: Sequence[Utterance], past: Sequence[Episode]) -> list[Utterance]:
     """What the user said on other requests that is most like this, by its runs of letters."""
     wanted = [_trigrams(feedback.text) for feedback in said]
     requests = {"", *(feedback.request for feedback in said)}
