@@ -3,7 +3,7 @@
     python -m benchmarks.wishes --model openai:smollm2:1.7b --base-url http://127.0.0.1:11434/v1
 
 Each message is one call. The messages and their right outcomes are model-written. A reply that
-cannot be read counts as wrong, even where the right outcome is that nothing changes.
+cannot be read, or whose change is refused, is wrong even where nothing should change.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def measure(model, name, kind):
     lesson = run_inline(reflect(episode, before, ask))
     after = edited(before, lesson.edits)
     readable = not any("could not be read" in problem for problem in lesson.problems)
-    right = readable and is_right(language, kind, after)
+    right = not lesson.problems and is_right(language, kind, after)
     return {
         "language": name,
         "kind": kind,
