@@ -3,7 +3,6 @@
 import shlex
 import sys
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -116,17 +115,13 @@ def flags_spec(data: str, *groups: Any) -> "RunSpec":
 
 
 def planned(data: str, *groups: Any) -> Planned:
-    from burnish.api.build import build
     from burnish.api.data import stem_of
     from burnish.api.experiment_file import in_terms_of
-    from burnish.runs.plan import make_plan
+    from burnish.api.lifecycle import prepared
 
     spec, path = flags_spec(data, *groups), _experiment_file(data)
     with stdout_to_stderr(), in_terms_of(path) if path else nullcontext():
-        plan = make_plan(experiment := build(spec))
-    # The stored cases lack the skipped rows and some duplicates, so a review could not find these.
-    warnings = [*getattr(experiment.cases, "notes", ()), *plan.warnings]
-    experiment = replace(experiment, data={**experiment.data, "warnings": warnings})
+        experiment, plan = prepared(spec)
     return Planned(experiment, plan, spec.name or stem_of(spec.data.source))
 
 
@@ -184,12 +179,13 @@ def run_to_end(
     from burnish.api.themes import can_edit
     from burnish.cli.display import progress_bar, show_result
     from burnish.core.loops import run_sync
+    from burnish.store.reader import RunView
 
     if fresh:
         err.print(labelled("Run", record.name))
     try:
-        asked = not as_json and sys.stdin.isatty() and err.is_terminal and can_edit(store, record)
-        if asked:
+        attended = not as_json and sys.stdin.isatty() and err.is_terminal
+        if asked := attended and can_edit(RunView(store, record)):
             review_themes(store, record, experiment)
         with stdout_to_stderr(), progress_bar() as bar:
             bar.shows_themes = not asked

@@ -1,7 +1,10 @@
 """Figures and long texts as a reader sees them."""
 
+import re
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from burnish.core import as_text
 
@@ -52,6 +55,11 @@ def file_name(source: str) -> str:
     return PurePath(source).name
 
 
+def without_urls(text: str) -> str:
+    """An error may name a server, which a report that is passed around need not tell."""
+    return re.sub(r"\w+://\S*[\w/]", "[address]", text)
+
+
 def percent(share: float | None) -> str:
     """A length for SVG."""
     return f"{100 * min(1.0, max(0.0, share or 0.0)):.1f}%"
@@ -65,4 +73,11 @@ def abridged(value: Any) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-FILTERS = (score, signed, whole, dollars, duration, moment, percent, abridged, file_name)
+def address(path: str, query: Mapping[str, Any]) -> str:
+    """A link within the dashboard, less the parameters that are not set."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{quote(path)}?{given}" if given else quote(path)
+
+
+_OF_FIGURES = (score, signed, whole, dollars, duration, percent)
+FILTERS = (*_OF_FIGURES, moment, abridged, file_name, without_urls, address)

@@ -8,11 +8,12 @@ from statistics import fmean
 from typing import Any
 
 from burnish.core import Candidate, Case, Outcome, Rollout
+from burnish.core.rollout import Footprint
 from burnish.errors import RunError
 from burnish.evals.gains import Differences, gain_interval, verdict_of
 from burnish.models.parameters import with_cap
 from burnish.rollouts.faults import BudgetExhausted, Unscored
-from burnish.rollouts.meter import NO_ROOM, Charge
+from burnish.rollouts.meter import Charge
 from burnish.rollouts.program import RolloutContext
 from burnish.runs.roles import THINKING_TOKENS
 from burnish.runs.run import Run
@@ -57,8 +58,10 @@ async def score_match(run: Run, winner: Candidate) -> None:
         todo = [c for c in cases if c.id not in strong or strong[c.id].grade.value is None]
         for outcome in await run.runner.run_work(partial(_answer, run), todo):
             earlier = strong.get(outcome.rollout.case.id)
-            strong[outcome.rollout.case.id] = earlier if earlier and _denied(outcome) else outcome
-    cases = [case for case in cases if not _denied(strong[case.id])]
+            strong[outcome.rollout.case.id] = (
+                earlier if earlier and outcome.grade.denied else outcome
+            )
+    cases = [case for case in cases if not strong[case.id].grade.denied]
     sides = [strong[case.id] for case in cases], run.history.outcomes(winner)
     pairs = [(each, sides[1].get(each.rollout.case.id)) for each in sides[0]]
     figures = await asyncio.to_thread(_figures, run, cases, pairs)
@@ -81,10 +84,6 @@ def _starved(rollout: Rollout) -> bool:
     return any(call.reply.starved for call in rollout.calls)
 
 
-def _denied(outcome: Outcome) -> bool:
-    return outcome.grade.value is None and NO_ROOM in outcome.grade.feedback
-
-
 def _strong_score(outcome: Outcome) -> float | None:
     """A cap on its reply must not make the strong model easy to match."""
     return None if _starved(outcome.rollout) else outcome.grade.value
@@ -100,7 +99,7 @@ def _figures(
         interval = gain_interval(Differences.of(scores, groups=run.experiment.groups(cases)))
     answered = [(a, b) for a, b in pairs if b and not (a.rollout.error or b.rollout.error)]
     answered = [(a, b) for a, b in answered if _strong_score(a) is not None]
-    dear, cheap = _cost([a for a, _ in answered]), _cost([b for _, b in answered])
+    dear, cheap = (Footprint.of(*(pair[n].rollout for pair in answered)).cost for n in (0, 1))
     # Two sides that get nothing right have not been shown to be alike.
     margin = run.experiment.margin if any(map(any, both)) else None
     return {
@@ -113,11 +112,6 @@ def _figures(
         "model": run.experiment.roles.spec()["models"]["match"]["name"],
         "cost_share": cheap / dear if dear and cheap is not None else None,
     }
-
-
-def _cost(outcomes: Sequence[Outcome]) -> float | None:
-    costs = [call.reply.cost for each in outcomes for call in each.rollout.calls]
-    return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 
 def _caveats(run: Run, outcomes: Sequence[Outcome]) -> Iterator[str]:

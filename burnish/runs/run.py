@@ -32,6 +32,7 @@ from burnish.store.events import (
     HeldOut,
     ParameterRefused,
     RoundEnded,
+    RunStopped,
     Theme,
 )
 from burnish.store.history import History
@@ -86,6 +87,7 @@ class Run:
     stage: str = "prepare"
     result: Result | None = field(default=None, repr=False)
     match_charge: Charge | None = None  # What the strong model's trial took.
+    ends_unstarted: bool = False  # It was opened only to be prepared.
 
     @property
     def history(self) -> History:
@@ -207,23 +209,46 @@ async def open_run(
         for refused in runner.history.events(ParameterRefused):
             runner.endpoints.remedies[refused.endpoint].append(refused.remedy)
         await store.do(runs.set_spec, record, experiment.spec())
-        await store.do(runs.set_status, record, "running")
+        await store.do(mark_running, runs, record)
+        failure: BaseException | None = None
         try:
             for observer in observers:
                 await observer.started(run)
             async with run.search.stragglers:
                 yield run
+        except BaseException as error:
+            failure = error
+            raise
         finally:
-            await _end(run)
+            await _end(run, failure)
 
 
-async def _end(run: Run) -> None:
-    if run.result is None:
-        # On a full disk this fails too, and a run with no process counts as stopped anyway.
-        with suppress(BurnishError):
-            await run.store.do(Runs(run.store).set_status, run.record, "stopped")
+async def _end(run: Run, failure: BaseException | None) -> None:
+    if run.ends_unstarted:
+        await run.store.do(Runs(run.store).set_status, run.record, "created")
+    elif run.result is None:
+        await run.store.do(mark_stopped, Runs(run.store), run.record, failure)
     for observer in run.observers:
         await observer.ended(run, run.result)
+
+
+def mark_running(runs: Runs, record: RunRecord) -> None:
+    """An earlier reason goes, or it would be given for a process that is killed later."""
+    with runs.store.transaction():
+        runs.forget(record, RunStopped)
+        runs.set_status(record, "running")
+
+
+def mark_stopped(runs: Runs, record: RunRecord, failure: BaseException | None) -> None:
+    reason = "It was interrupted, by Ctrl-C or a request to stop."
+    if isinstance(failure, Exception):
+        error = _unwrapped(failure)
+        explained = isinstance(error, BurnishError)
+        reason = str(error) if explained else f"It failed with {type(error).__name__}: {error}"
+    # On a full disk this fails too, and a run with no process counts as stopped anyway.
+    with suppress(BurnishError), runs.store.transaction():
+        runs.log(record, RunStopped(reason))
+        runs.set_status(record, "stopped")
 
 
 @asynccontextmanager

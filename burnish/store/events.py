@@ -33,6 +33,17 @@ class Event:
 E = TypeVar("E", bound=Event)
 
 
+@dataclass(frozen=True)
+class Reviewed(Event):
+    """The checks and the estimate, kept so that they can be shown without importing any code."""
+
+    kind = "reviewed"
+    lines: Mapping[str, str]
+    estimate: Mapping[str, float | None]
+    warnings: Sequence[str]
+    prompts: Mapping[str, str]
+
+
 # The steps of the graph.
 
 
@@ -168,6 +179,14 @@ class Matched(Event):
     kind = "match"
     figures: Mapping[str, Any]
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class RunStopped(Event):
+    """Why a run ended before its result. It is taken out when the run goes on."""
+
+    kind = "stopped"
+    reason: str
 
 
 # Every strategy.
@@ -326,6 +345,18 @@ class RowLabelled(Event):
     kind = "row_labelled"
     row: int
     better: str
+
+
+# After a run.
+
+
+@dataclass(frozen=True)
+class RowCorrected(Event):
+    """The expected output that a case is to have in the next run. None takes that back."""
+
+    kind = "row_corrected"
+    case: str
+    expected: Any
 
 
 # Trackers.
