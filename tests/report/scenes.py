@@ -18,7 +18,7 @@ from burnish.evals import Exact, Judge, Label, MultiLabel, Number, Structured
 from burnish.store import Store
 from burnish.store.reader import RunView
 from burnish.store.runs import Runs
-from tests.support.chat import is_reflection, obliging, system_of
+from tests.support.chat import is_reflection, obliging, proposal, system_of
 from tests.support.server import text_of
 
 MARKUP = "</pre></title></svg><script>document.title='ran'</script><img src=x onerror=alert(1)>"
@@ -239,7 +239,7 @@ def reflection(server, calls=600):
         if body["model"] == "rewriter":
             return "<prompt>Repeat the user's wish.</prompt>"
         deaf = is_reflection(body) and "Repeat" not in system_of(body)
-        return "Rule: none" if deaf else obliging(body)
+        return proposal() if deaf else obliging(body)
 
     server.script = script
     cases = [
