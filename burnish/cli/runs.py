@@ -1,5 +1,6 @@
 """The commands that look at stored runs: `runs`, `show`, `iterations`, `report` and `ui`."""
 
+import gc
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -153,6 +154,7 @@ def ui(port: Port = 7433, read_only: ReadOnly = False) -> None:
         if token:
             err.print("Open this address. Whoever has it can spend with your keys and run code.")
         out.print(f"http://{host}:{port}/" + (f"?token={token}" if token else ""))
+        gc.freeze()  # Or a large run's page spends much of its time searching the modules.
         server_for(store.home, token).run([listener])
 
 

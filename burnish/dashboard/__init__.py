@@ -60,6 +60,7 @@ def server_for(home: Path, token: str | None = None) -> uvicorn.Server:
     handlers = dict.fromkeys((BurnishError, HTTPException), _problem)
     app = Starlette(routes=routes, middleware=checks, exception_handlers=handlers)
     app.state.submissions = experiments.Submissions()
+    app.state.last_read = None, None
     app.state.home, app.state.token = home, token
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
 

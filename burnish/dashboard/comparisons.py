@@ -1,27 +1,24 @@
-"""Comparisons: making one of two runs, running it, reading it, and labelling its disagreements."""
+"""Comparisons: making one of two runs, reading it, and labelling its disagreements."""
 
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 from starlette.datastructures import FormData
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from burnish.api.spec import RunSpec
 from burnish.core.text import count
-from burnish.dashboard import creation, entries, processes, sources
+from burnish.dashboard import creation, entries, sources
 from burnish.dashboard.access import may_change
 from burnish.dashboard.entries import Input
-from burnish.dashboard.form import Filled, in_form_terms, spec_with
+from burnish.dashboard.form import Filled, spec_with
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import live, page, see, store_of, with_form
-from burnish.dashboard.standing import mark_of
+from burnish.dashboard.responses import live, named, page, see, store_of, with_form
 from burnish.data.datasets import PREFIX, Datasets
 from burnish.errors import InputError
-from burnish.report.formats import moment
+from burnish.report.formats import link, moment
 from burnish.report.pages import comparison_values
 from burnish.report.sections import Gallery
 from burnish.runs.comparison import SKIPPED, brought_up_to_date, next_step
@@ -93,79 +90,29 @@ def _create(request: Request, sent: FormData) -> Response:
         try:
             spec = spec_with(RunSpec(), values)
             record = creation.compare(home, spec, form.text("a"), form.text("b"), labels)
-            processes.forget(home, record.name)
-            return see(_address(record))
+            return see(link(record))
         except InputError as error:
             form.refuse(error, (*_TERMS, *_MORE))
     return _choose(request, form)
 
 
-def _named(request: Request, store: Store) -> RunRecord:
-    record = Runs(store).find(name := request.path_params["name"])
-    if record is None or record.kind != "compare":
-        raise HTTPException(404, f"There is no comparison named '{name}'.")
-    return record
-
-
 def _comparison(request: Request) -> Response:
     with store_of(request) as store:
-        view = RunView(store, record := _named(request, store))
-        launch = None if record.result else processes.launched(store.home, record.name)
+        view = RunView(store, record := named(request, store))
         make = partial(_result, request, store, record)
         if record.result is None:
-            make = partial(_progress, request, view, launch)
-        return live(request, (view.progress_mark(), record.result, launch), make)
-
-
-def _progress(request: Request, view: RunView, launch: processes.Launch | None) -> Response:
-    spec, failure = view.record.spec, view.stop_reason
-    if launch and (launch.alive or launch.stopping):
-        failure = None
-    elif launch and launch.note == mark_of(view):  # It ended before it got to the comparison.
-        failure = launch.output.rpartition("\nError: ")[2].removeprefix("Error: ")
-    notes = [*map(in_form_terms, (*spec.get("plan", {}).get("warnings", ()), *spec["notes"]))]
-    values = {"record": view.record, "spent": view.spent, "launch": launch, "notes": notes}
-    return page(request, "comparing.html", 200, failure=failure, gallery=Gallery(), **values)
+            values = {"record": record, "view": view, "gallery": Gallery()}
+            make = partial(page, request, "comparing.html", 200, **values)
+        return live(request, (view.progress_mark(), record.result), make)
 
 
 def _result(request: Request, store: Store, record: RunRecord) -> Response:
     values = comparison_values(store, record)
     if "all" in request.query_params:
-        values["most_rows"] = values["found"].cases
+        values |= {"most_rows": values["found"].cases, "uncut": True}
     # The page has a button where the notes name a command.
     unsaid = [*next_step(values["found"])] if may_change(request) else []
     return page(request, "compared.html", unsaid=unsaid, **values)
-
-
-def _start(request: Request) -> Response:
-    with store_of(request) as store:
-        mark = mark_of(RunView(store, record := _named(request, store)))
-    if record.status in ("created", "stopped"):
-        processes.launch(store.home, record.name, "resume", "--", record.name, note=mark)
-    return see(_address(record))
-
-
-@with_form
-def _stop(request: Request, form: FormData) -> Response:
-    with store_of(request) as store:
-        record = _named(request, store)
-    processes.stop(store.home, record.name, force="force" in form)
-    return see(_address(record))
-
-
-@with_form
-def _delete(request: Request, form: FormData) -> Response:
-    with store_of(request, read_only=False) as store:
-        record = _named(request, store)
-        if form.get("created") != record.created:
-            raise InputError(f"'{record.name}' now names a newer comparison, so it was kept.")
-        launch = processes.launched(store.home, record.name)
-        if launch and launch.alive and record.result is None:
-            raise InputError(f"'{record.name}' is running; stop it first.")
-        with Runs(store).claim(record):
-            Runs(store).delete(record)
-    processes.forget(store.home, record.name)
-    return see("/compare")
 
 
 # Labelling.
@@ -174,9 +121,9 @@ def _delete(request: Request, form: FormData) -> Response:
 def _question(request: Request) -> Response:
     since = _whole(request.query_params.get("since"))
     with store_of(request) as store:
-        labelling = Labelling(store, record := _named(request, store), since)
+        labelling = Labelling(store, record := named(request, store), since)
     if (question := labelling.next()) is None:
-        return see(_address(record))
+        return see(link(record))
     values = {"record": record, "labelling": labelling, "question": question, "batch": BATCH}
     values["since"] = len(labelling.rows.labels) if since is None else since
     notice = _STALE if "stale" in request.query_params else ""
@@ -191,11 +138,11 @@ def _label(request: Request, form: FormData) -> Response:
         raise InputError("That is no label; choose an answer, or call them equal.")
     with (
         store_of(request, read_only=False) as store,
-        Runs(store).claim(record := _named(request, store)),
+        Runs(store).claim(record := named(request, store)),
     ):
         labelling = Labelling(store, record, since)
         rows, question = labelling.rows, labelling.next()
-        again = f"{_address(record)}/label?since={len(rows.labels) if since is None else since}"
+        again = link(record, "label", since=len(rows.labels) if since is None else since)
         if question is None or form.get("seen") != f"{question.id}.{rows.changes}":
             return see(f"{again}&stale")
         was_due = len(rows.given) >= rows.planned
@@ -204,24 +151,17 @@ def _label(request: Request, form: FormData) -> Response:
         else:
             labelling.give(question, choice)
         brought_up_to_date(store, record)
-    return see(_address(record) if len(rows.given) >= rows.planned and not was_due else again)
+    return see(link(record) if len(rows.given) >= rows.planned and not was_due else again)
 
 
 def _whole(text: Any) -> int | None:
     return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 10 else None
 
 
-def _address(record: RunRecord) -> str:
-    return f"/comparisons/{quote(record.name)}"
-
-
 ROUTES = [
     Route("/compare", _choose),
     Route("/compare", _create, methods=["POST"]),
     Route("/comparisons/{name}", _comparison),
-    Route("/comparisons/{name}/start", _start, methods=["POST"]),
-    Route("/comparisons/{name}/stop", _stop, methods=["POST"]),
-    Route("/comparisons/{name}/delete", _delete, methods=["POST"]),
     Route("/comparisons/{name}/label", private(_question)),
     Route("/comparisons/{name}/label", _label, methods=["POST"]),
 ]

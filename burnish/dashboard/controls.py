@@ -1,10 +1,8 @@
-"""Starting, stopping, resuming and deleting a run."""
+"""Starting, stopping, resuming and deleting a run or a comparison."""
 
 from functools import partial
-from urllib.parse import quote
 
 from starlette.datastructures import FormData
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -14,36 +12,25 @@ from burnish.api.spec import section_of
 from burnish.dashboard import creation, entries, processes
 from burnish.dashboard.form import Filled
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import page, see, store_of, with_form
+from burnish.dashboard.responses import named, page, see, store_of, with_form
 from burnish.dashboard.standing import mark_of
 from burnish.errors import InputError
+from burnish.report.formats import link
 from burnish.store.reader import RunView
-from burnish.store.runs import RunRecord, Runs
+from burnish.store.runs import RunRecord
 
 _ON_RESUME = (*entries.BUDGET, entries.BASE_URL, *entries.PACE)
 
 
-def run_named(request: Request) -> RunRecord:
-    with store_of(request) as store:
-        record = Runs(store).find(name := request.path_params["name"])
-    if record is None or record.kind != "optimize":
-        raise HTTPException(404, f"There is no run named '{name}'.")
-    return record
-
-
-def address_of_run(record: RunRecord) -> str:
-    return f"/runs/{quote(record.name)}"
-
-
 def _check(request: Request) -> Response:
-    creation.check(request.app.state.home, record := run_named(request))
-    return see(address_of_run(record))
+    creation.check(request.app.state.home, record := named(request))
+    return see(link(record))
 
 
 @with_form
 def _start(request: Request, sent: FormData) -> Response:
     """A created run, or a stopped one from where it got to."""
-    record, form = run_named(request), Filled.of(sent.multi_items())
+    record, form = named(request), Filled.of(sent.multi_items())
     flags = [
         f"--{'max-' * (section_of(key) == 'budget')}{key.replace('_', '-')}={value}"
         for key, value in form.values(_ON_RESUME).items()
@@ -59,16 +46,16 @@ def launch_on(request: Request, record: RunRecord, *command: str) -> Response:
         with store_of(request) as store:
             mark = mark_of(RunView(store, record))
         processes.launch(store.home, record.name, *command, "--", record.name, note=mark)
-    return see(address_of_run(record))
+    return see(link(record))
 
 
 @private
 def _resume(request: Request) -> Response:
-    return _resume_page(request, run_named(request), Filled({}))
+    return _resume_page(request, named(request), Filled({}))
 
 
 def _resume_page(request: Request, record: RunRecord, form: Filled) -> Response:
-    caps = record.spec["budget"] or {}
+    caps = record.spec.get("referee", record.spec)["budget"] or {}
     kept = {each.key: f"{caps[each.key]:.10g}" for each in entries.BUDGET if caps.get(each.key)}
     with store_of(request) as store:
         values = {"record": record, "spent": RunView(store, record).spent, "kept": kept}
@@ -78,14 +65,14 @@ def _resume_page(request: Request, record: RunRecord, form: Filled) -> Response:
 
 @with_form
 def _stop(request: Request, form: FormData) -> Response:
-    record = run_named(request)
+    record = named(request)
     processes.stop(request.app.state.home, record.name, force="force" in form)
-    return see(address_of_run(record))
+    return see(link(record))
 
 
 @private
 def _ask_to_delete(request: Request) -> Response:
-    return _deletion_page(request, run_named(request))
+    return _deletion_page(request, named(request))
 
 
 def _deletion_page(request: Request, record: RunRecord, error: str = "") -> Response:
@@ -96,19 +83,20 @@ def _deletion_page(request: Request, record: RunRecord, error: str = "") -> Resp
 
 @with_form
 def _delete(request: Request, form: FormData) -> Response:
-    record = run_named(request)
+    record = named(request)
     try:
         with store_of(request, read_only=False) as store:
             remove(store, record, partial(_confirm, request, record, form))
     except InputError as error:
         return _deletion_page(request, record, str(error))
     processes.forget(store.home, record.name)
-    return see("/")
+    return see("/compare" if record.kind == "compare" else "/")
 
 
 def _confirm(request: Request, record: RunRecord, form: FormData, stakes: Stakes) -> None:
-    if (launch := processes.launched(request.app.state.home, record.name)) and launch.alive:
-        raise InputError(f"The run '{record.name}' is running; wait for it, or stop it first.")
+    launch = processes.launched(request.app.state.home, record.name)
+    if launch and launch.alive and record.result is None:
+        raise InputError(f"'{record.name}' is running; wait for it, or stop it first.")
     if form.get("id") != str(record.id):
         raise InputError("Another run has this name now. Check that you mean this one.")
     if (stakes.live or stakes.fault) and "live" not in form:
@@ -116,11 +104,12 @@ def _confirm(request: Request, record: RunRecord, form: FormData, stakes: Stakes
         raise InputError(f"Its prompts {doubt} live. Tick the box to delete it all the same.")
 
 
-ROUTES = [
-    Route("/runs/{name}/check", _check, methods=["POST"]),
-    Route("/runs/{name}/start", _start, methods=["POST"]),
-    Route("/runs/{name}/resume", _resume),
-    Route("/runs/{name}/stop", _stop, methods=["POST"]),
-    Route("/runs/{name}/delete", _ask_to_delete),
-    Route("/runs/{name}/delete", _delete, methods=["POST"]),
-]
+ROUTES = [Route("/runs/{name}/check", _check, methods=["POST"])]
+for _path in ("/runs/{name}", "/comparisons/{name}"):
+    ROUTES += [
+        Route(f"{_path}/start", _start, methods=["POST"]),
+        Route(f"{_path}/resume", _resume),
+        Route(f"{_path}/stop", _stop, methods=["POST"]),
+        Route(f"{_path}/delete", _ask_to_delete),
+        Route(f"{_path}/delete", _delete, methods=["POST"]),
+    ]

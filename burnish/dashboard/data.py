@@ -21,6 +21,7 @@ from burnish.dashboard.form import Filled, in_form_terms, spec_with
 from burnish.dashboard.guard import private
 from burnish.dashboard.responses import page, see, store_of, with_form
 from burnish.data.datasets import PREFIX, Datasets
+from burnish.data.logs import is_named_as_reply
 from burnish.demo import TICKETS
 from burnish.errors import InputError
 
@@ -129,12 +130,18 @@ def _preview(seen: DataSurvey) -> dict[str, Any]:
         labels = case.expected if isinstance(case.expected, list) else [case.expected]
         classes.update(map(as_text, labels))
     return {
+        "like_a_log": _may_be_a_log(seen),
         "roles": {name: roles.get(name) for name in names},
         "rows": rows,
         "notes": [*map(in_form_terms, seen.notes)],
         "classes": classes.most_common(_CLASSES_SHOWN),
         "class_count": len(classes),
     }
+
+
+def _may_be_a_log(seen: DataSurvey) -> bool:
+    """Whether the columns are in doubt, and one is named as a logged reply usually is."""
+    return seen.cases is None and any(map(is_named_as_reply, seen.table.columns))
 
 
 def address_of(form: Filled) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 from urllib.parse import quote
 
 from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from burnish.api.shipping import bundle_of, proven_bundle
 from burnish.core import digest
-from burnish.dashboard.controls import run_named
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import explained, live, page, see, store_of, with_form
+from burnish.dashboard.responses import live, named, page, see, store_of, with_form
 from burnish.errors import BurnishError, InputError
 from burnish.report.sections import Gallery
 from burnish.store.documents import Deployment, Deployments
@@ -44,7 +44,7 @@ def _components(request: Request) -> Response:
 def _component(request: Request, component: str, error: str = "", status: int = 200) -> Response:
     with open_registry(request.app.state.home, read_only=True) as registry:
         if registry.latest(component) is None:
-            return explained(request, f"There is no component '{component}'.", 404)
+            raise HTTPException(404, f"There is no component '{component}'.")
         history = registry.history(component)
     wanted = request.query_params.get("version")
     shown = next((each for each in history if str(each.version) == wanted), history[-1])
@@ -91,7 +91,7 @@ def _undeploy(request: Request, form: FormData) -> Response:
 def _deploy_form(
     request: Request, form: FormData | None = None, status: int = 200, **errors: str
 ) -> Response:
-    record, now = run_named(request), live_now(request)
+    record, now = named(request), live_now(request)
     bundle = bundle_of(record).to_dict()
     values = {"record": record, "bundle": bundle, "live_now": now, "gallery": Gallery()}
     seen = digest(bundle, now["components"])
@@ -100,7 +100,7 @@ def _deploy_form(
 
 @with_form
 def _deploy(request: Request, form: FormData) -> Response:
-    record, component = run_named(request), str(form.get("component", "")).strip()
+    record, component = named(request), str(form.get("component", "")).strip()
     if not component:
         return _deploy_form(request, form, 400, component="Give the component a name.")
     if bundle_of(record).verdict != "improved" and "force" not in form:

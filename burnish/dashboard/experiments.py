@@ -17,7 +17,6 @@ from burnish.api.lifecycle import result_of
 from burnish.api.spec import RunSpec, section_of
 from burnish.core import as_text, digest
 from burnish.dashboard import creation, entries, keys, processes, sources
-from burnish.dashboard.controls import address_of_run, run_named
 from burnish.dashboard.data import address_of, data_page, surveyed
 from burnish.dashboard.form import (
     FOR_A_COPY,
@@ -27,10 +26,11 @@ from burnish.dashboard.form import (
     settings_of,
 )
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import page, see, store_of, with_form
+from burnish.dashboard.responses import named, page, see, store_of, with_form
 from burnish.data.logs import Log
 from burnish.errors import InputError
 from burnish.evals import default_kind
+from burnish.report.formats import link
 from burnish.runs.plan import CALLS_WITHOUT_A_BUDGET
 from burnish.store.runs import RunRecord, Runs
 
@@ -67,10 +67,10 @@ def _new(request: Request) -> Response:
 
 @private
 def _edit(request: Request) -> Response:
-    record = run_named(request)
+    record = named(request)
     form = request.app.state.submissions.forms.get(record.id)
     if form is None or record.status != "created":
-        return see(f"{address_of_run(record)}/duplicate")
+        return see(link(record, "duplicate"))
     return _new_page(request, Filled({**form.typed, "replaces": [record.name]}))
 
 
@@ -84,7 +84,7 @@ def _create(request: Request, sent: FormData) -> Response:
         if "add" not in form.typed and (spec := form.new_spec(source)):
             record = _once(request, form, lambda: creation.create(home, spec, _old(request, form)))
             request.app.state.submissions.forms[record.id] = form
-            return see(address_of_run(record))
+            return see(link(record))
     except InputError as error:
         form.refuse(error, FOR_A_NEW_RUN)
     return _new_page(request, form)
@@ -122,18 +122,18 @@ def _form_page(request: Request, template: str, form: Filled, **values: Any) -> 
 
 
 def _copy(how: str, request: Request) -> Response:
-    source = run_named(request)
+    source = named(request)
     return _copy_page(request, source, how, _as_stored(request, source, how))
 
 
 def _create_copy(how: str, request: Request, sent: FormData) -> Response:
-    source, form = run_named(request), Filled.of(sent.multi_items())
+    source, form = named(request), Filled.of(sent.multi_items())
     before = _as_stored(request, source, how)
     values = form.values(e for e in FOR_A_COPY if form.text(e.key) != before.text(e.key))
     try:
         if not form.errors:
             make = partial(creation.derive, request.app.state.home, source, how, values)
-            return see(address_of_run(_once(request, form, make)))
+            return see(link(_once(request, form, make)))
     except InputError as error:
         form.refuse(error, FOR_A_COPY)
     return _copy_page(request, source, how, form)

@@ -23,7 +23,25 @@ FOR_A_NEW_RUN = (*entries.PROGRAM, *entries.MORE_PROGRAM, *FOR_A_COPY)
 EVERY = (*entries.DATA, *FOR_A_NEW_RUN)
 _LABELS = {each.key: each.label for each in EVERY}
 _LABELS |= {"--evaluator": "Evaluator", "individual": "Individual"}
-_FOR_OTHER_DOORS = re.compile(r" \((?:--[^()]*|(?:[^()]|\([^()]*\))* in Python)\)")
+_FOR_OTHER_DOORS = re.compile(
+    r" \((?:--[^()]*|(?:[^()]|\([^()]*\))* in Python)\)|, or use `[^`]*` or `burnish show [^`]*`"
+)
+_BUTTONS = {
+    "start": "Start",
+    "resume": "Resume",
+    "duplicate": "Duplicate",
+    "continue": "Continue",
+    "compare": "Compare",
+    "evaluate": "Compare",
+    "label": "Label the rows",
+    "themes": "Edit the themes",
+    "undeploy": "Undeploy",
+    "deployments": "Deployments",
+    "datasets list": "Data",
+    "runs": "Runs",
+}
+# A command is in backticks, or else follows a colon and ends its note.
+_COMMAND = re.compile(r"(?:`|(?<=: ))burnish ({})\b[^`\n]*(?:`|$)".format("|".join(_BUTTONS)))
 
 
 @dataclass
@@ -172,11 +190,16 @@ def spec_with(spec: RunSpec, values: Mapping[str, Any]) -> RunSpec:
 
 
 def in_form_terms(message: str) -> str:
-    """The engine's messages name flags, where a form has labels."""
+    """The engine's messages name flags and commands, where a page has labels and buttons."""
 
     def label(flag: re.Match[str]) -> str:
         name = _LABELS.get(key_of(flag[0]) or flag[0])
         in_command = message.count("`", 0, flag.start()) % 2
         return f"\u201c{name}\u201d" if name and not in_command else flag[0]
 
-    return FLAG.sub(label, message := _FOR_OTHER_DOORS.sub("", message))
+    def button(command: re.Match[str]) -> str:
+        name = f"\u201c{_BUTTONS[command[1]]}\u201d"
+        return name if command[0].endswith("`") else f"choose {name}."
+
+    message = _COMMAND.sub(button, _FOR_OTHER_DOORS.sub("", message))
+    return FLAG.sub(label, message)

@@ -7,16 +7,19 @@ from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from burnish.core import digest
 from burnish.dashboard.access import is_workbench, may_change
+from burnish.dashboard.form import in_form_terms
 from burnish.dashboard.processes import launched
 from burnish.dashboard.standing import RunStanding
 from burnish.redaction import hide_keys
 from burnish.report.pages import Templates
 from burnish.store import Store
+from burnish.store.runs import RunRecord, Runs
 
 _TEMPLATES = Templates(("burnish.dashboard", "burnish.report"), served=True)
 _HEADERS = {
@@ -33,14 +36,30 @@ def store_of(request: Request, *, read_only: bool = True) -> Store:
     return Store(request.app.state.home, read_only=read_only)
 
 
+def named(request: Request, store: Store | None = None) -> RunRecord:
+    """The run or the comparison that the address names."""
+    if store is None:
+        with store_of(request) as opened:
+            return named(request, opened)
+    compared = request.url.path.startswith("/comparisons/")
+    kind, noun = ("compare", "comparison") if compared else ("optimize", "run")
+    record = Runs(store).find(name := request.path_params["name"])
+    if record is None or record.kind != kind:
+        raise HTTPException(404, f"There is no {noun} named '{name}'.")
+    return record
+
+
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     rights = {"workbench": is_workbench(request), "may_change": may_change(request)}
     values["editable"] = request.app.state.submissions.forms
     values["standing_of"] = partial(RunStanding, request.app.state.home)
     values["here"] = request.url.path
     values |= {"live_tag": getattr(request.state, "live_tag", None), "status_code": status}
-    policy = {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
-    return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, _HEADERS | policy)
+    values["worded"] = in_form_terms if rights["may_change"] else str
+    headers = _HEADERS | {"Content-Security-Policy": f"{_TEMPLATES.policy}; frame-ancestors 'none'"}
+    if request.method == "POST":  # Or Back, to a form that had an error, shows the browser's own.
+        headers["Cache-Control"] = "private, no-cache"
+    return HTMLResponse(_TEMPLATES.render(template, **rights, **values), status, headers)
 
 
 def live(request: Request, mark: object, make: Callable[[], Response]) -> Response:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -11,14 +12,15 @@ from starlette.routing import Route
 from burnish.api.shipping import bundle_of
 from burnish.dashboard.deployments import live_now
 from burnish.dashboard.paging import Paging, number_in
-from burnish.dashboard.responses import download, explained, live, page, see, store_of
+from burnish.dashboard.responses import download, live, named, page, see, store_of
 from burnish.errors import InputError
-from burnish.report.case_rows import CaseSearch
-from burnish.report.formats import address
+from burnish.report.case_rows import CaseSearch, rows_of
+from burnish.report.formats import link
 from burnish.report.pages import run_values
 from burnish.report.story import Story
+from burnish.store import Store
 from burnish.store.reader import Iteration, RunView, run_names
-from burnish.store.runs import Runs
+from burnish.store.runs import RunRecord, Runs
 
 _STATES = ("created", "running", "stopped", "finished")
 
@@ -46,15 +48,25 @@ def _of_a_run(make: Callable[[Request, dict[str, Any]], Response]) -> Callable[.
 
     def route(request: Request) -> Response:
         with store_of(request) as store:
-            record = Runs(store).find(name := request.path_params["name"])
+            record = Runs(store).find(request.path_params["name"])
             if record and record.kind == "compare":
-                return see(address(f"/comparisons/{name}", {}))
-            if record is None or record.kind != "optimize":
-                return explained(request, f"There is no run named '{name}'.", 404)
+                return see(link(record))
+            record = named(request, store)
             mark = RunView(store, record).progress_mark()
-            return live(request, mark, lambda: make(request, run_values(store, record)))
+            return live(request, mark, lambda: make(request, _values(request, store, record, mark)))
 
     return route
+
+
+def _values(request: Request, store: Store, record: RunRecord, mark: object) -> dict[str, Any]:
+    """Paging through a large run would otherwise read all of its cases for each page."""
+    values, state = run_values(store, record), request.app.state
+    if record.result:
+        last_mark, last_story = state.last_read
+        if last_mark == mark:
+            values["story"].reuse(last_story)
+        state.last_read = mark, values["story"]
+    return values
 
 
 @_of_a_run
@@ -78,6 +90,15 @@ def _cases(request: Request, values: dict[str, Any]) -> Response:
     )
     paging = Paging(request, search.rows)
     return page(request, "served_cases.html", search=search, paging=paging, **values)
+
+
+@_of_a_run
+def _case(request: Request, values: dict[str, Any]) -> Response:
+    story, id = values["story"], request.path_params["case"]
+    subject = _iteration(request, story, "iteration") or story.preferred(None)
+    if not (row := next((each for each in rows_of(story, subject) if each.case.id == id), None)):
+        raise HTTPException(404, f"The run '{story.record.name}' has no such case.")
+    return page(request, "served_case.html", row=row, subject=subject, uncut=True, **values)
 
 
 @_of_a_run
@@ -108,6 +129,7 @@ ROUTES = [
     Route("/", _runs),
     Route("/runs/{name}", _run),
     Route("/runs/{name}/cases", _cases),
+    Route("/runs/{name}/cases/{case}", _case),
     Route("/runs/{name}/metrics", _metrics),
     Route("/runs/{name}/prompts.json", _prompts_file),
 ]

@@ -1,4 +1,4 @@
-"""Where a run stands, from its record and from the process that the dashboard started for it."""
+"""Where a run or a comparison stands, from its record and the dashboard's process for it."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -9,16 +9,17 @@ from starlette.routing import Route
 
 from burnish.api.themes import edit, editable
 from burnish.core import digest
-from burnish.dashboard.controls import address_of_run, launch_on, run_named
+from burnish.dashboard.controls import launch_on
 from burnish.dashboard.guard import private
-from burnish.dashboard.responses import page, see, store_of, with_form
+from burnish.dashboard.responses import named, page, see, store_of, with_form
 from burnish.errors import InputError
+from burnish.report.formats import link
 from burnish.store.events import Theme
 from burnish.store.runs import RunRecord
 
 
 def _gather(request: Request) -> Response:
-    return launch_on(request, run_named(request), "themes")
+    return launch_on(request, named(request), "themes")
 
 
 def _themes(request: Request, record: RunRecord) -> Sequence[Theme]:
@@ -28,19 +29,19 @@ def _themes(request: Request, record: RunRecord) -> Sequence[Theme]:
 
 @private
 def _form(request: Request) -> Response:
-    themes = _themes(request, record := run_named(request))
+    themes = _themes(request, record := named(request))
     return page(request, "edit_themes.html", record=record, themes=themes, shown=digest(themes))
 
 
 @with_form
 def _save(request: Request, form: FormData) -> Response:
-    record = run_named(request)
+    record = named(request)
     if form.get("shown") != digest(_themes(request, record)):
         raise InputError("The themes have changed since you opened that form. Open it again.")
     changed = dict(enumerate(map(str, form.getlist("theme")), start=1))
     with store_of(request, read_only=False) as store:
         edit(store, record, changed, str(form.get("added", "")).splitlines())
-    return see(f"{address_of_run(record)}#themes")
+    return see(f"{link(record)}#themes")
 
 
 ROUTES = [

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from burnish.core import as_text
+from burnish.store.runs import RunRecord
 
 MISSING = "\u2013"
 LONGEST_TEXT = 2000
@@ -65,10 +66,14 @@ def percent(share: float | None) -> str:
     return f"{100 * min(1.0, max(0.0, share or 0.0)):.1f}%"
 
 
-def abridged(value: Any) -> str:
+def is_cut(value: Any) -> bool:
+    return len(as_text(value)) > LONGEST_TEXT + 100
+
+
+def abridged(value: Any, uncut: bool = False) -> str:
     """A long text for a page: both ends, since an answer often comes last, and what is missing."""
     text, half = as_text(value), LONGEST_TEXT // 2
-    if len(text) <= LONGEST_TEXT + 100:
+    if uncut or not is_cut(text):
         return text
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
@@ -79,5 +84,11 @@ def address(path: str, query: Mapping[str, Any]) -> str:
     return f"{quote(path)}?{given}" if given else quote(path)
 
 
+def link(record: RunRecord, part: str = "", **query: Any) -> str:
+    """The address of a run's or a comparison's page, or of one beneath it."""
+    path = f"/{'comparisons' if record.kind == 'compare' else 'runs'}/{record.name}"
+    return address(f"{path}/{part}" if part else path, query)
+
+
 _OF_FIGURES = (score, signed, whole, dollars, duration, percent)
-FILTERS = (*_OF_FIGURES, moment, abridged, file_name, without_urls, address)
+FILTERS = (*_OF_FIGURES, moment, abridged, file_name, without_urls, link)

@@ -63,7 +63,7 @@ class Templates:
         made.filters |= {each.__name__: each for each in (*formats.FILTERS, inputs_text, quote)}
         made.filters |= {"turn_text": turn_text, "readable": readable, "excerpt": excerpt}
         made.filters["shell_word"] = shlex.quote
-        made.tests["conversation"] = is_conversation
+        made.tests |= {"conversation": is_conversation, "cut": formats.is_cut}
         made.filters["counted"] = count  # Jinja has a `count` of its own.
         made.globals |= {"charts": charts, "sections": sections, "MOST_ITERATIONS": MOST_ITERATIONS}
         made.globals |= {"case_rows": case_rows, "metric_sheets": metric_sheets}
@@ -72,6 +72,7 @@ class Templates:
             "policy": self.policy,
             "version": version("burnish"),
         }
+        made.globals["worded"] = str  # The workbench puts a note in terms of its own controls.
         made.globals |= {"logged": logged, "describe_support": describe_support}
         made.globals |= {"style": self._joined(".css"), "script": self._joined(".js")}
         return made

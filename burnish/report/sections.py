@@ -256,10 +256,10 @@ def shown_turns(turns: Sequence[Any]) -> Sequence[Any]:
     return turns[-_MOST_TURNS:]
 
 
-def shown_calls(outcome: Outcome) -> list[tuple[int, Call]]:
+def shown_calls(outcome: Outcome, uncut: bool = False) -> list[tuple[int, Call]]:
     """Numbered from 1. The last is always there, since it gave the answer."""
     calls = list(enumerate(outcome.rollout.calls, start=1))
-    return calls[:-1][: _MOST_CALLS - 1] + calls[-1:]
+    return calls if uncut else calls[:-1][: _MOST_CALLS - 1] + calls[-1:]
 
 
 def shown_messages(call: Call) -> Sequence[Message]:

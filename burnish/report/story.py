@@ -26,6 +26,11 @@ _MOST_TELLING_FIRST = ("test", "validation", "train")
 class Story(RunView):
     """A view of a run, with what several sections of its page work out from it."""
 
+    def reuse(self, earlier: "Story") -> None:
+        """Take the cases and marks that an earlier story has read of the same finished run."""
+        self._marks = earlier._marks
+        vars(self).update({n: vars(earlier)[n] for n in ("cases", "splits") if n in vars(earlier)})
+
     @property
     def changed(self) -> bool:
         return self.best is not self.baseline

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import burnish
+from burnish.evals import Exact
 from burnish.store import Store
 from burnish.store.runs import Runs
 from tests.support.sim_world import START_PROMPT
@@ -53,7 +54,7 @@ def test_two_runs_are_compared_in_a_process_that_stops_and_resumes(lab, workbenc
     server.script = held
     page.goto(workbench.entry)
     page.goto(f"{workbench.url}/runs/first")
-    page.locator("#shipping").get_by_role("link", name="Compare").click()
+    page.locator("#run-actions").get_by_role("link", name="Compare").click()
     page.get_by_label("Rows", exact=True).select_option(index=1)
     page.get_by_label("Most calls").fill("500")
     page.get_by_label("Margin").fill("5")
@@ -71,15 +72,20 @@ def test_two_runs_are_compared_in_a_process_that_stops_and_resumes(lab, workbenc
         page.get_by_role("button", name="Stop", exact=True).click()
     expect(page.locator("h1")).to_have_text("The comparison has stopped")
     limit[0], in_flight = 10**6, len(server.requests) - before - 30
+    page.get_by_role("link", name="Change budget or server").click()
+    expect(page.get_by_label("Most calls")).to_have_attribute("placeholder", "500")
+    page.get_by_label("Most calls").fill("400")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("h1")).to_have_text("B is better than A.")
     assert len(server.requests) - before <= 120 + in_flight
     expect(page.locator("#prompts-a")).to_contain_text(MARKUP)
     found = lab.json("show", "new-compared")
     assert (found["cases"], found["margin"]) == (60, 0.05)
+    with Store() as store:
+        assert Runs(store).find("new-compared").spec["referee"]["budget"]["calls"] == 400
 
-    page.click("#delete summary")
-    page.get_by_role("button", name="Delete this comparison").click()
+    page.get_by_role("link", name="Delete").click()
+    page.get_by_role("button", name="Delete for good").click()
     expect(page.locator("h1")).to_have_text("Compare")
     assert "new-compared" not in lab.ok("runs")
     assert [each for each in watched.complaints if "status of 400" not in each] == []
@@ -201,3 +207,12 @@ def test_a_read_only_dashboard_shows_comparisons_with_no_controls(dashboard, pat
     assert answer.status_code == 200 and "column:old" in answer.text
     assert "<form" not in answer.text.partition("<main")[2]
     assert dashboard.client.post("/comparisons/check/delete").status_code == 405
+
+
+def test_a_long_answer_can_be_read_uncut(dashboard):
+    rows = [
+        {"text": "Row", "expected": "yes", "old": f"{'w' * 2000}middle{'w' * 2000}", "new": "yes"}
+    ]
+    burnish.compare(rows, "column:old", "column:new", [Exact()], name="check")
+    cut, whole = (dashboard.client.get(f"/comparisons/check{end}").text for end in ("", "?all"))
+    assert "wmiddlew" not in cut and 'href="?all#cases"' in cut and "wmiddlew" in whole

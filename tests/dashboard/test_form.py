@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from burnish.dashboard import processes
+from burnish.dashboard.form import in_form_terms
 from burnish.store import Store, default_home
 from burnish.store.runs import Runs
 
@@ -176,3 +178,23 @@ def test_a_logs_columns_are_chosen_and_its_feedback_scores_the_run(send, workben
     assert send(**log, prompt="Help.").status_code == 303
     spec = stored()[0].spec
     assert (spec["evaluators"][0]["kind"], spec["data"]["comment"]) == ("feedback", "words")
+
+
+@pytest.mark.parametrize(
+    ("note", "worded"),
+    [
+        ("It stopped; `burnish resume 'a b'` finishes it.", "It stopped; “Resume” finishes it."),
+        ("To check: burnish compare NEW run:a --labels 50", "To check: choose “Compare”."),
+        ("Add it with `burnish datasets add A --sheet B`.", None),
+    ],
+)
+def test_a_note_names_a_button_where_there_is_one(note, worded):
+    assert in_form_terms(note) == (worded or note)
+
+
+def test_a_log_is_led_to_its_own_columns(workbench):
+    file = {"file": ("log.jsonl", (Path(__file__).parents[2] / "examples/log.jsonl").read_bytes())}
+    first = workbench.client.post("/data/upload", files=file, follow_redirects=True)
+    named = workbench.client.get(f"{first.url}&predicted=reply&rating=rating&comment=comment")
+    assert ['id="like-a-log"' in each.text for each in (first, named)] == [True, False]
+    assert named.status_code == 200

@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 import burnish
-from burnish.evals import Label
+from burnish.evals import Exact, Label
 from burnish.store import Store, default_home
 from burnish.store.events import CasesDoubted
 from burnish.store.reader import RunView
@@ -352,3 +352,18 @@ def test_every_page_of_a_released_store_opens(dashboard, folder):
     for name in names:
         for path in ("", "/cases?show=all", "/metrics?iteration=0"):
             assert dashboard.client.get(name + path).status_code == 200
+
+
+def test_a_case_is_read_uncut_and_a_name_that_is_used_again_shows_its_new_run(
+    dashboard, server, command
+):
+    for word in ("first", "second"):
+        long = f"{'w' * 2000}{word}{'w' * 2000}"
+        server.script = lambda body, long=long: f"Answer {long}"
+        cases = [burnish.Case({"text": f"{number} {long}"}, "yes") for number in range(20)]
+        scenes.run(server, "long", "Answer.", cases, [Exact()], 40)
+        listing = dashboard.client.get("/runs/long/cases").text
+        whole = dashboard.client.get(re.search(r'href="([^"]+)">Read it whole', listing)[1]).text
+        assert long not in listing and f"Answer {long}" in whole and "left out" not in whole
+        assert dashboard.client.get("/runs/long/cases/absent").status_code == 404
+        assert command("delete", "long", "--yes").returncode == 0
