@@ -121,7 +121,7 @@ class RegistryFollower:
     def current(self) -> Bundle | None:
         live = self._live
         if not self._started:
-            if not (live.known and in_event_loop()):
+            if self._watcher.idle or not (live.known and in_event_loop()):
                 self._watcher.catch_up(live, needed=not self._forgiving)
             self._started = True
         failure = live.failure or self._watcher.outage
@@ -136,6 +136,7 @@ class RegistryWatcher:
     def __init__(self, address: "PostgresAddress") -> None:
         self.address = address
         self.outage: RunError | None = None
+        self.idle = False  # It has skipped a poll for want of followers, so readings may be old.
         self._components: dict[str, LivePrompts] = {}
         self._followers: weakref.WeakSet[RegistryFollower] = weakref.WeakSet()
         self._slow = False  # Someone has waited in vain since the last answer.
@@ -184,6 +185,8 @@ class RegistryWatcher:
                 if self._wanted.wait(_POLL_SECONDS) or self._followers:
                     self._wanted.clear()
                     self._read_all(deployments)
+                else:
+                    self.idle = True
 
     def _read_all(self, deployments: Deployments) -> None:
         with self._lock:
@@ -198,6 +201,7 @@ class RegistryWatcher:
             if self.outage:
                 logger.info("The registry %s answers again.", self.address.where)
             self.outage, self._slow = None, False
+        self.idle = False
         for done in waiting:
             done.set()
 

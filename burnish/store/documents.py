@@ -114,6 +114,10 @@ class Deployments:
     def __init__(self, keeper: Keeper) -> None:
         self._keeper, self.where = keeper, keeper.where
 
+    def transaction(self) -> AbstractContextManager[None]:
+        """To check what is live and then change it, with no other writer in between."""
+        return self._keeper.transaction()
+
     def latest(self, component: str) -> Deployment | None:
         version = self._keeper.latest(component)
         return _deployment(component, version) if version else None

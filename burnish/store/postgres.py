@@ -157,12 +157,15 @@ class PostgresKeeper:
         if self._read_only:
             raise RunError(f"The registry {self.where} was opened only for reading.")
         with self._lock:
+            if self._writing:
+                yield
+                return
             try:
                 self._ask(_make_tables)
                 self._ask(_begin)
                 self._writing = True
                 yield
-                self._ask(lambda connection: connection.execute("COMMIT"))
+                self._commit()
             except BaseException:
                 self.close()  # Which undoes the changes and frees the locks.
                 raise
@@ -172,6 +175,16 @@ class PostgresKeeper:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
+
+    def _commit(self) -> None:
+        """Only the answer may have been lost, and a second rollback would go further back."""
+        try:
+            self._ask(lambda connection: connection.execute("COMMIT"))
+        except RunError as error:
+            raise RunError(
+                f"{error} The change may have been made; see `burnish deployments` before you "
+                "repeat it."
+            ) from None
 
     def _items(self, *namespace: str) -> list[SearchItem]:
         return self._ask(lambda connection: _search(connection, namespace))

@@ -5,6 +5,7 @@ import gc
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +20,12 @@ from langgraph.store.postgres import PostgresStore
 
 import burnish
 from burnish import Demo, InputError, Prompt, RunError
+from burnish.api.followers import _watchers
 from burnish.prompts.bundle import Bundle
 from burnish.store import Store, default_home
 from burnish.store.registry import open_registry, registry_address
 from burnish.store.runs import Runs
+from tests.dashboard.conftest import workbench  # noqa: F401
 from tests.support.postgres import PASSWORD, Postgres, Relay, eventually
 
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
@@ -380,6 +383,73 @@ def test_while_the_database_is_down_commands_say_so(database, postgres, command)
         postgres.start()
         assert text(burnish.deployed("router")) == "one"
         assert lasting.undeploy("router").version == 2
+
+
+def test_an_async_handler_that_calls_deployed_each_time_gets_no_old_prompts(database, monkeypatch):
+    async def handler():
+        return text(burnish.deployed("router"))
+
+    monkeypatch.setattr("burnish.api.followers._BRIEF_SECONDS", 60)
+    deploy("router", "one")
+    assert asyncio.run(handler()) == "one"
+    eventually(lambda: _watchers[registry_address()].idle)
+    deploy("router", "two")
+    assert asyncio.run(handler()) == "two"
+
+
+def test_a_commit_that_gets_no_answer_is_said_to_be_in_doubt(relay):
+    deploy("router", "one")
+    doubt = pytest.raises(RunError, match="may have been made")
+    with doubt, open_registry() as registry, registry.transaction():
+        registry.undeploy("router")
+        relay.silent = True
+
+
+def test_the_first_page_does_not_wait_for_a_silent_database(relay, workbench):  # noqa: F811
+    def first_page():
+        return workbench.client.get("/").text
+
+    deploy("router", "one")
+    before, relay.silent = relay.connections, True
+    assert "has not answered yet" in first_page()
+    eventually(lambda: "database is up" in first_page())
+    assert relay.connections <= before + 2
+
+    relay.silent = False
+    eventually(lambda: "/deployments/router" in first_page())
+    before = relay.connections
+    deploy("tagger", "one")
+    eventually(lambda: "/deployments/tagger" in first_page())
+    assert relay.connections == before + 1  # The deploy's.
+
+
+def test_a_form_does_not_undo_a_deploy_that_lands_before_it(database, postgres, workbench):  # noqa: F811
+    deploy("router", "one")
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE query ~ '^SELECT 1 WHERE pg_try_advisory_xact'"
+    with ThreadPoolExecutor() as pool, open_registry() as registry:
+        with registry.transaction():
+            registry.deploy("router", bundle("two"))
+            form = {"component": "router", "seen": 1}
+            sent = pool.submit(workbench.client.post, "/undeploy", data=form)
+            eventually(lambda: postgres.sql(waiting))
+        assert sent.result().status_code == 409
+        assert registry.latest("router").bundle == bundle("two")
+
+
+def test_the_deploy_form_keeps_its_name_through_an_outage(database, postgres, workbench):  # noqa: F811
+    with Store() as store:
+        record = Runs(store).create("one", {"kind": "optimize"}, {})
+        Runs(store).finish(record, {"bundle": bundle("one")})
+    client, path = workbench.client, "/runs/one/deploy"
+    seen = re.search(r'name="seen" value="(\w+)"', client.get(path).text)[1]
+    form = {"component": "router", "seen": seen}
+    postgres.stop()
+    failed = client.post(path, data=form).text
+    assert "database is up" in failed and 'value="router"' in failed and leaks(failed) == []
+
+    postgres.start()
+    assert client.post(path, data=form).status_code == 303
+    assert text(burnish.deployed("router")) == "one"
 
 
 def leaks(shown):

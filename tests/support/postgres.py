@@ -23,12 +23,12 @@ _PLACES += ("usr/local/opt/postgresql*",)
 
 def programs():
     """The folder of `initdb` and `postgres`, which packages often leave off PATH."""
-    found = [path for place in _PLACES for path in Path("/").glob(f"{place}/bin/initdb")]
-    if initdb := shutil.which("initdb") or max(found, default=None):
-        return Path(initdb).resolve().parent
+    found = [path for place in _PLACES for path in Path("/").glob(f"{place}/bin/postgres")]
+    if server := shutil.which("postgres") or max(found, default=None):
+        return Path(server).resolve().parent
     raise FileNotFoundError(
         "The registry's tests need PostgreSQL's server. Install it, as with `sudo apt-get install "
-        "postgresql` or `brew install postgresql`, or put the folder of its `initdb` on PATH."
+        "postgresql` or `brew install postgresql`, or put the folder of `postgres` on PATH."
     )
 
 
