@@ -14,13 +14,14 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from burnish.core import Ask, Budget, Message, Reply, Spend
 from burnish.core.content import characters
 from burnish.core.loops import offload
+from burnish.core.rollout import NO_ROOM
 from burnish.errors import BurnishError, InputError
 from burnish.models import describe_model, is_local
 from burnish.models.clients import without_retries
 from burnish.models.descriptions import model_id
 from burnish.rollouts.endpoints import Endpoint, checked_tariff
 from burnish.rollouts.faults import BudgetExhausted, Fault, brief, classify
-from burnish.rollouts.meter import NO_ROOM, Charge, Ledger, MeteredCall, Usage
+from burnish.rollouts.meter import Charge, Ledger, MeteredCall, Usage
 from burnish.rollouts.replies import reply_from
 
 Deliver = Callable[[BaseChatModel, list[dict[str, Any]]], BaseMessage]
