@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from burnish.core import Prompt, Reply
 from burnish.core.text import excerpt, fold, one_line
@@ -22,8 +24,12 @@ from burnish.lessons.rules import (
 )
 from burnish.prompts.guard import Rejected, guard_text
 
-UNREADABLE = "unreadable"
+UNREADABLE, CUT_OFF = "unreadable", "cut off"
 LOST_FIGURE = "it lost a figure that the user gave"
+_UNUSABLE = {
+    UNREADABLE: "could not be read, so it changed nothing; try a stronger model",
+    CUT_OFF: "was cut off, so it changed nothing; allow the model more tokens",
+}
 _MAX_NAMES = 12  # Of one kind of task.
 _MAX_NAME_LENGTH = 40
 _MAX_EXCEPTIONS = 24
@@ -33,33 +39,61 @@ _FIGURE = re.compile(r"\d{1,3}(?:[,.' \u066c]\d{3})+(?!\d)|\d+")
 _SCOPED = re.compile(r"For (?!(?:each|every|all|any|example)\b)([^:,.]{2,40}): *(.+)", re.I)
 
 
+def _as_text(value: Any) -> Any:
+    return "" if value is None else value
+
+
+def _as_list(value: Any) -> Any:
+    if value in (None, ""):
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _as_number(value: Any) -> Any:
+    """The model is shown the rules' numbers as JSON keys, which are strings."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+_Text = Annotated[str, BeforeValidator(_as_text)]
+_Number = Annotated[int, BeforeValidator(_as_number)]
+
+
 class RuleChange(BaseModel):
     """One wish as the model reads it. `quote` is the user's words, and `replaces` numbers rules."""
 
-    model_config = ConfigDict(strict=True, extra="forbid")
+    model_config = ConfigDict(strict=True, extra="allow")
     quote: str
-    rule: str
-    scope: list[str] = []
-    replaces: list[int] = []
+    rule: _Text
+    scope: Annotated[list[str], BeforeValidator(_as_list)] = []
+    replaces: Annotated[list[_Number], BeforeValidator(_as_list)] = []
+
+    @model_validator(mode="after")
+    def _spelled_right(self) -> Self:
+        # To pass over "replace" would leave two contrary rules, and over "scopes" widen one.
+        if self.model_extra and not {"scope", "replaces"} <= self.model_fields_set:
+            raise ValueError("an unknown key may stand for a missing one")
+        return self
 
 
 class Proposal(BaseModel):
     """A model's answer to the reflection prompt."""
 
-    model_config = ConfigDict(strict=True, extra="forbid")
-    critique: str
-    changes: list[RuleChange]
+    model_config = ConfigDict(strict=True)
+    critique: _Text = ""
+    changes: Annotated[list[RuleChange], BeforeValidator(_as_list)]
 
 
-def read_proposal(reply: Reply) -> Proposal | None:
-    """The one JSON object in a finished reply, if it has exactly the form that was asked for."""
-    objects = [value for value in json_in(reply.text) if isinstance(value, dict)]
-    if reply.cut_off or len(objects) != 1:
-        return None
+def read_proposal(reply: Reply) -> Proposal:
+    """The one answer in a finished reply. Raises Rejected if its meaning is in any doubt."""
+    if reply.cut_off:
+        raise Rejected(CUT_OFF)
+    found = [each for each in json_in(reply.text) if isinstance(each, dict) and "changes" in each]
+    if not found or any(each != found[0] for each in found):
+        raise Rejected(UNREADABLE)
     try:
-        return Proposal.model_validate(objects[0])
+        return Proposal.model_validate(found[0])
     except ValidationError:
-        return None
+        raise Rejected(UNREADABLE) from None
 
 
 def check_faithful(change: RuleChange, said: Sequence[Utterance], listed: Sequence[Rule]) -> None:
@@ -125,8 +159,8 @@ def lesson_of(
 ) -> Lesson:
     """The lesson, with the rules kept to their number and a word on whatever was refused."""
     problems = tuple(
-        "The model's answer could not be read, so it changed nothing; try a stronger model."
-        if why == UNREADABLE
+        f"The model's answer {_UNUSABLE[why]}."
+        if why in _UNUSABLE
         else f"A change that the model proposed was refused: {why}."
         for why in dict.fromkeys(refusals)
     )
@@ -139,8 +173,12 @@ def _critique(text: str) -> str:
 
 
 def _scope(names: Sequence[str]) -> tuple[str, ...]:
-    kept = (_line(name, _MAX_NAME_LENGTH) for name in names[:_MAX_NAMES])
-    return tuple(dict.fromkeys(kept))
+    """The first name is shown in the rule. The others only help to find it, so one may be lost."""
+    kept = [_line(name, _MAX_NAME_LENGTH) for name in names[:1]]
+    for name in names[1:]:
+        with suppress(Rejected):
+            kept.append(_line(name, _MAX_NAME_LENGTH))
+    return tuple(dict.fromkeys(kept))[:_MAX_NAMES]
 
 
 def _line(text: str, longest: int = MAX_RULE_LENGTH) -> str:

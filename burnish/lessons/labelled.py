@@ -11,6 +11,7 @@ from burnish.core import Ask, Demo, Prompt, Reply
 from burnish.core.text import excerpt
 from burnish.evals.json_values import json_in
 from burnish.lessons.checks import (
+    CUT_OFF,
     LOST_FIGURE,
     UNREADABLE,
     RuleChange,
@@ -71,7 +72,7 @@ def _question(feedback: Utterance, rules: Sequence[Rule], recalled: Sequence[Utt
 def _read(reply: Reply) -> tuple[str, str]:
     lines = {label.lower(): text.strip() for label, text in _LINE.findall(reply.text)}
     if reply.cut_off or "rule" not in lines:
-        raise Rejected(UNREADABLE)
+        raise Rejected(CUT_OFF if reply.cut_off else UNREADABLE)
     return lines["rule"], lines.get("critique", "")
 
 

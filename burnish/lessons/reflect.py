@@ -7,7 +7,7 @@ from dataclasses import replace
 from burnish.core import Ask, Message, Prompt, as_text
 from burnish.core.text import clipped, excerpt
 from burnish.lessons import labelled
-from burnish.lessons.checks import UNREADABLE, check_faithful, edits_for, lesson_of, read_proposal
+from burnish.lessons.checks import check_faithful, edits_for, lesson_of, read_proposal
 from burnish.lessons.rules import Episode, Lesson, Rule, RuleEdit, edited, recall
 from burnish.lessons.user import complaint_in
 from burnish.prompts.guard import MIN_LENGTH_CAP, Rejected, guard_text
@@ -45,8 +45,10 @@ async def reflect(
     # A free-text rewrite holds many wishes, so a reversal of one must not remove it.
     listed = [rule for rule in rules if not rule.prose]
     reply = await ask(prompt.messages({"question": _question(episode, listed, past)}))
-    if not (proposal := read_proposal(reply)):
-        return lesson_of(rules, "", [], [UNREADABLE])
+    try:
+        proposal = read_proposal(reply)
+    except Rejected as rejected:
+        return lesson_of(rules, "", [], [rejected.kind])
     edits: list[RuleEdit] = []
     refusals = []
     for change in proposal.changes:

@@ -47,6 +47,10 @@ def texts(rules):
         proposal(FRENCH),
         f"```json\n{proposal(FRENCH)}\n```",
         f"<think>{proposal()}</think>Here it is: {proposal(FRENCH)}",
+        f"{proposal(FRENCH)}\nAgain, with {{}} left out: {proposal(FRENCH)}",
+        proposal(FRENCH | {"scope": None, "replaces": None}),
+        proposal(FRENCH | {"scope": "", "replaces": [], "reason": "It lasts."}),
+        proposal(FRENCH).replace("{", '{"language": "en", ', 1),
     ],
 )
 async def test_the_one_object_in_a_reply_is_read(learn, says):
@@ -62,18 +66,42 @@ async def test_the_one_object_in_a_reply_is_read(learn, says):
         "Rule: Always answer in French.",
         proposal(FRENCH)[:-2],
         proposal(FRENCH) + proposal(),
-        Answer(proposal(FRENCH), "length"),
         '{"critique": "English."}',
         proposal({"rule": "Answer in French."}),
-        proposal(FRENCH | {"replaces": ["1"]}),
+        proposal(FRENCH | {"replaces": ["Old."]}),
         proposal(FRENCH | {"replaces": [True]}),
         proposal(FRENCH | {"replace": [1]}),
-        proposal(FRENCH | {"scope": "emails"}),
+        proposal(FRENCH | {"scopes": ["emails"], "replaces": []}),
     ],
 )
 async def test_an_unreadable_reply_changes_nothing_and_says_so(learn, says):
     assert texts(await learn("Answer in French.", says, [Rule("Old.")])) == ["Old."]
     assert "could not be read" in learn.lesson.critique
+
+
+async def test_a_reply_that_is_cut_off_changes_nothing_and_blames_the_limit(learn):
+    assert await learn("Answer in French.", Answer(proposal(FRENCH), "length")) == []
+    assert "more tokens" in learn.lesson.critique
+
+
+@pytest.mark.parametrize(
+    ("changed", "after"),
+    [
+        ({"replaces": ["2"]}, ["A.", "Answer in French."]),
+        ({"replaces": 1}, ["B.", "Answer in French."]),
+        ({"rule": None, "replaces": [1]}, ["B."]),
+        ({"scope": "emails"}, ["A.", "B.", "For emails: Answer in French."]),
+        ({"scope": ["code", "```", "x" * 50]}, ["A.", "B.", "For code: Answer in French."]),
+    ],
+)
+async def test_a_change_is_made_where_its_form_leaves_no_doubt(learn, changed, after):
+    says = proposal(FRENCH | changed)
+    assert texts(await learn("Answer in French.", says, [Rule("A."), Rule("B.")])) == after
+
+
+@pytest.mark.parametrize("says", ['{"critique": null, "changes": null}', '{"changes": []}'])
+async def test_nothing_to_learn_is_no_problem(learn, says):
+    assert (await learn("Thanks.", says), learn.lesson.critique) == ([], "")
 
 
 @pytest.mark.parametrize(
