@@ -1,8 +1,10 @@
 """What is learned and what it is learned from: rules and their edits, episodes and feedback."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -17,6 +19,7 @@ MAX_RULE_LENGTH = 240
 _RECALLED = 3
 _LEAST_LIKENESS = 0.25
 _STEM, _ENDING = 4, 3  # Letters: the fewest that a name is known by, and the most that may vary.
+_SHORT_PAIR = 10  # Letters in two words, such as "code" and "coding", that need share only three.
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Rule:
 
     def applies_to(self, request: str) -> bool:
         """Whether it may apply. It is sent with its limits, so the assistant has the last word."""
-        return not self.scope or any(_is_named(name, fold(request)) for name in self.scope)
+        return not self.scope or _is_named(self.scope, request)
 
     def __str__(self) -> str:
         if self.scope:
@@ -129,14 +132,36 @@ class Episode:
         return found
 
 
-def _is_named(name: str, text: str) -> bool:
-    """Whether a text has a word of the name, with any ending."""
-    words = [word for word in fold(name).split() if len(word) >= _STEM] or [fold(name)]
-    for word in words:
-        for found in re.finditer(re.escape(word[: max(_STEM, len(word) - _ENDING)]), text):
-            # Scripts that have no letter case may have no spaces between their words either.
-            if not (word[:1].islower() and text[found.start() - 1 : found.start()].islower()):
-                return True
+def _bare(text: str) -> str:
+    """A text without the letter case, accents and widths that vary between forms of a word."""
+    apart = unicodedata.normalize("NFKD", fold(text))
+    return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", apart)).lower()
+
+
+def _is_named(names: Sequence[str], request: str) -> bool:
+    """Whether a request has a word of one of the names, with or without its hyphens."""
+    text = _bare(f"{request} {request.replace('-', '')}")
+    for name in (_bare(name.replace("-", "")) for name in names):
+        words = [word for word in name.split() if len(word) >= _STEM] or [name]
+        if any(_has_word(text, word) for word in words):
+            return True
+    return False
+
+
+def _has_word(text: str, word: str) -> bool:
+    """It errs towards yes: a miss loses a wish, and a false match only sends a limited rule."""
+    stem = word[: max(_STEM, len(word) - _ENDING)]
+    # Scripts that have no letter case may have no spaces between their words either.
+    if not word[:1].islower():
+        return stem in text
+    # A compound, as "Liebesbrief" is of "Briefe". Fewer letters would be there by chance.
+    if len(word) > _STEM and word[: max(_STEM + 1, len(stem))] in text:
+        return True
+    for at in (found.start() for found in re.finditer(re.escape(word[: _STEM - 1]), text)):
+        theirs = "".join(takewhile(str.islower, text[at : at + _SHORT_PAIR]))
+        alike = text.startswith(stem, at) or len(word + theirs) <= _SHORT_PAIR
+        if alike and not text[at - 1 : at].islower():
+            return True
     return False
 
 

@@ -204,6 +204,17 @@ async def test_a_rules_exceptions_stay_bounded(learn):
         ("письма", "Напиши письмо.", "Напиши стих."),
         ("メール", "大家さんにメールを書いて。", "詩を書いて。"),
         ("SQL", "これをSQLで書いて。", "詩を書いて。"),
+        ("SQL", "これを\uff33\uff31\uff2cで書いて。", "詩を書いて。"),
+        ("邮件", "帮我写一封邮件给房东。", "写一首诗。"),
+        ("이메일", "집주인에게 이메일을 써 줘.", "시를 써 줘."),
+        ("apis", "Design an API.", "Name a capital."),
+        ("coding", "Write code.", "Explain a codicil."),
+        ("code", "A coding task.", "Explain a codicil."),
+        ("reports", "Write a report.", "Reply to Ann."),
+        ("emails", "Write an e-mail.", "Explain emanation."),
+        ("résumés", "Fix my resume.", "Explain the result."),
+        ("Briefe", "Schreib einen Liebesbrief.", "Was ist eine Brille?"),
+        ("Pläne", "Mach einen Plan.", "Was ist Plastik?"),
     ],
 )
 def test_a_scoped_rule_is_sent_where_its_kind_is_named_in_any_script(kind, named, other):
