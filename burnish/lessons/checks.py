@@ -133,8 +133,13 @@ def edits_for(
     new = Rule(_line(change.rule), scope, source=change.quote[:500])
     others = [old for old in replaced if old.id != new.id]
     edits = _displacing(others, scope, present, f"replaced by the later wish: {new}")
-    known = any(old.id == new.id for old in present)
-    return edits if known else [*edits, RuleEdit(new, _critique(critique))]
+    if known := next((old for old in present if old.id == new.id), None):
+        # A rule is asked for again when none of its scope's words was in the request.
+        if set(scope) <= set(known.scope):
+            return edits
+        new = replace(new, scope=_scope([*scope, *known.scope]))
+        edits.append(RuleEdit(known, "its kind of task has more names", removed=True))
+    return [*edits, RuleEdit(new, _critique(critique))]
 
 
 def _displacing(

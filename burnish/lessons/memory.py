@@ -4,7 +4,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -91,7 +91,10 @@ class Memory:
         if len(typed) > MAX_RULES:
             raise InputError(f"That is {len(typed)} rules, and at most {MAX_RULES} are kept.")
         edits = [RuleEdit(old[line], "edited", removed=True) for line in old if line not in typed]
-        edits += [RuleEdit(typed_rule(line), "edited") for line in typed if line not in old]
+        # A line shows only the first name of its kind of task, so the others are carried over.
+        scopes = {(rule.scope[0].lower(),): rule.scope for rule in old.values() if rule.scope}
+        added = [typed_rule(line) for line in typed if line not in old]
+        edits += [RuleEdit(replace(r, scope=scopes.get(r.scope, r.scope)), "edited") for r in added]
         lesson = Lesson("Edited by hand.", tuple(edits))
         self._write(self._revising(lesson))
         self._trim()

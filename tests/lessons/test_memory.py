@@ -41,6 +41,13 @@ def test_undo_walks_back_through_learning_and_editing(store):
     assert [revision.undone for revision in memory.history()] == [True, True]
 
 
+def test_rewording_a_scoped_rule_keeps_the_words_that_it_is_sent_for(store):
+    memory, rule = Memory(store, "u"), Rule("Kein Gruß.", ("E-Mails", "Anschreiben"))
+    memory.record(Episode(talk("Hi")), Lesson("", (RuleEdit(rule, ""),)))
+    memory.edit(["For E-Mails: Kurzer Gruß."])
+    assert "For E-Mails: Kurzer Gruß." in memory.instructions("Ein Anschreiben, bitte.")
+
+
 @pytest.mark.parametrize("lines", [["x" * 300], ["..."], [f"Rule {n}" for n in range(50)]])
 def test_a_bad_edit_changes_nothing(store, lines):
     memory = Memory(store, "u")

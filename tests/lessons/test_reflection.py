@@ -181,6 +181,15 @@ async def test_a_rule_that_is_there_already_is_no_change(learn):
     assert learn.lesson.edits == ()
 
 
+async def test_a_scoped_rule_that_is_asked_for_again_gains_the_new_words(learn):
+    old = Rule("Answer in French.", ("emails", "inbox"))
+    says = proposal(FRENCH | {"scope": ["emails", "landlord"]})
+    [rule] = await learn("Answer in French.", says, [old])
+    assert rule.scope == ("emails", "landlord", "inbox")
+    await learn("Answer in French.", says, [rule])
+    assert learn.lesson.edits == ()
+
+
 async def test_wishes_for_kinds_of_task_narrow_a_standing_rule(learn):
     changes = (change("Go long", scope=[kind, "saga"], replaces=[1]) for kind in ("tales", "odes"))
     rules = await learn("Go long in tales and odes.", proposal(*changes), [Rule("Be brief.")])
