@@ -186,7 +186,10 @@ def _user_id(runtime: Runtime[Any]) -> object:
 
 def _latest_exchange(messages: Sequence[BaseMessage]) -> Episode:
     """A live agent is never told that an episode is over, so each turn is learned as it comes."""
-    turns = conversation(messages)
+    # LangChain's summary of a long thread has the user's role, and retells the tools' results.
+    turns = conversation(
+        [each for each in messages if each.additional_kwargs.get("lc_source") != "summarization"]
+    )
     said = [at for at, turn in enumerate(turns) if turn["role"] == "user"][-2:] or [0]
     return Episode(turns[said[0] :], since=said[-1] - said[0])
 
