@@ -100,7 +100,7 @@ class Talk:
             if self.session.ended:
                 aside(f"What has not been learned from yet is kept; {again} takes it up.")
 
-    def _model(self, cap: int | None = None) -> BaseChatModel:
+    def _model(self, *, reflects: bool = False) -> BaseChatModel:
         if not self.setup.model:
             raise InputError(
                 f"'{self.name}' has no model yet. Give --model, such as openai:gpt-4.1-mini, "
@@ -109,16 +109,18 @@ class Talk:
         name, url = self.setup.model, self.setup.base_url
         # Small models ramble until they are stopped; the embedded one has a cap of its own.
         served = is_small(name, url) and not is_local(name)
-        cap = cap or (_SERVED_TOKENS if served else None)
+        usual = _SERVED_TOKENS if served else None
+        cap = self.settings.reply_tokens or usual
+        if reflects:  # A model that thinks first needs more room, and short replies need no less.
+            cap = usual and max(usual, cap or 0)
         timeout = self.settings.timeout or DEFAULT_TIMEOUT
         return chat_model(name, base_url=url, timeout=timeout, max_tokens=cap)
 
     @cached_property
     def cast(self) -> Cast:
-        speaker = self._model(self.settings.reply_tokens)
         asks = {
-            "assistant": self.allowance.ask(speaker, "assistant", ShownReply(_show)),
-            "reflect": self.allowance.ask(self._model(), "reflect"),
+            "assistant": self.allowance.ask(self._model(), "assistant", ShownReply(_show)),
+            "reflect": self.allowance.ask(self._model(reflects=True), "reflect"),
         }
         owner = replace(NO_OWNER, text=self.setup.owner)
         return Cast(asks.__getitem__, memory=self.memory, owner=owner, method=self.method)

@@ -248,7 +248,8 @@ def test_an_episode_that_cannot_be_learned_from_can_be_dropped(server, model):
 def test_a_served_model_is_not_left_to_ramble(server, model):
     chat("Hello\n", *model)
     chat("Hello\n/good\n", "--reply-tokens", "50")
-    assert [body["max_tokens"] for body in server.requests] == [2048, 50, 2048]
+    chat("Hello\n/good\n", "--reply-tokens", "9000")
+    assert [body["max_tokens"] for body in server.requests] == [2048, 50, 2048, 9000, 9000]
 
 
 def test_a_models_text_reaches_the_terminal_as_text(server, model):
