@@ -227,6 +227,7 @@ class Talk:
     def _show_outcomes(self) -> None:
         while self._outcomes:
             if isinstance(result := self._outcomes.popleft(), Exception):
+                aside("Reflection has stopped at an episode. Between episodes, /new drops it.")
                 raise result
             out.print(plain(f"Turns: {result['turns']}. Critique: {result['critique'] or 'none'}"))
             print_diff("\n".join(result["changes"]) or "The instructions are unchanged.")

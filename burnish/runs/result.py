@@ -229,7 +229,7 @@ def describe_dollars(amount: float) -> str:
 
 
 def describe_spend(spent: Spend) -> str:
-    parts = [f"{spent.calls:,} calls", f"{spent.tokens:,} tokens"]
+    parts = [count(spent.calls, "call"), count(spent.tokens, "token")]
     if spent.cost:
         parts.append(describe_dollars(spent.cost))
     seconds = spent.minutes * 60

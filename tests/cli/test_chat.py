@@ -137,7 +137,7 @@ def test_what_reflection_has_cost_is_shown_apart_from_the_replies(server, model)
     done = chat(f"{EPISODE}/spent\n", *model, "--price", "1000,1000")
     tokens = len(text_of(server.requests[-1])) // 4 + 6
     cost = f"{tokens:,} tokens, ${tokens / 1000:.4f}"
-    assert "Reflection so far: 1 call" in done.stderr and cost in done.stderr
+    assert "Reflection so far: 1 call," in done.stderr and cost in done.stderr
     assert "Replies: 2 calls" in done.stdout and cost in done.stdout
 
 
@@ -241,7 +241,9 @@ def test_an_episode_that_cannot_be_learned_from_can_be_dropped(server, model):
     server.script = lambda body: web.Response(status=400) if is_reflection(body) else "Fine."
     with pytest.raises(RunError):
         chat("Explain ice.\n/bad Use bullets.\n", *model)
-    assert chat("/new\nTwo\\\nlines\n").stdout == "Fine.\n"
+    done = chat("/new\nTwo\\\nlines\n")
+    assert done.stdout == "Fine.\n"
+    assert "Reflection has stopped" in done.stderr and "/new drops it" in done.stderr
     assert server.requests[-1]["messages"] == [{"role": "user", "content": "Two\nlines"}]
 
 
