@@ -92,7 +92,7 @@ class Memory:
             raise InputError(f"That is {len(typed)} rules, and at most {MAX_RULES} are kept.")
         edits = [RuleEdit(old[line], "edited", removed=True) for line in old if line not in typed]
         # A line shows only the first name of its kind of task, so the others are carried over.
-        scopes = {(rule.scope[0].lower(),): rule.scope for rule in old.values() if rule.scope}
+        scopes = {tuple(map(str.lower, rule.scope[:1])): rule.scope for rule in old.values()}
         added = [typed_rule(line) for line in typed if line not in old]
         edits += [RuleEdit(replace(r, scope=scopes.get(r.scope, r.scope)), "edited") for r in added]
         lesson = Lesson("Edited by hand.", tuple(edits))

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import takewhile
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -43,7 +43,7 @@ class Rule:
 
     def applies_to(self, request: str) -> bool:
         """Whether it may apply. It is sent with its limits, so the assistant has the last word."""
-        return not self.scope or _is_named(self.scope, request)
+        return not self.scope or _Request(request).names(self.scope)
 
     def __str__(self) -> str:
         if self.scope:
@@ -138,31 +138,32 @@ def _bare(text: str) -> str:
     return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", apart)).lower()
 
 
-def _is_named(names: Sequence[str], request: str) -> bool:
-    """Whether a request has a word of one of the names, with or without its hyphens."""
-    text = _bare(f"{request} {request.replace('-', '')}")
-    for name in (_bare(name.replace("-", "")) for name in names):
-        words = [word for word in name.split() if len(word) >= _STEM] or [name]
-        if any(_has_word(text, word) for word in words):
-            return True
-    return False
+class _Request:
+    """What a user said, read once for the names of kinds of task, with or without its hyphens."""
 
+    def __init__(self, said: str) -> None:
+        self._text = _bare(f"{said} {said.replace('-', '')}")
+        self._words = {"".join(run) for cased, run in groupby(self._text, str.islower) if cased}
 
-def _has_word(text: str, word: str) -> bool:
-    """It errs towards yes: a miss loses a wish, and a false match only sends a limited rule."""
-    stem = word[: max(_STEM, len(word) - _ENDING)]
-    # Scripts that have no letter case may have no spaces between their words either.
-    if not word[:1].islower():
-        return stem in text
-    # A compound, as "Liebesbrief" is of "Briefe". Fewer letters would be there by chance.
-    if len(word) > _STEM and word[: max(_STEM + 1, len(stem))] in text:
-        return True
-    for at in (found.start() for found in re.finditer(re.escape(word[: _STEM - 1]), text)):
-        theirs = "".join(takewhile(str.islower, text[at : at + _SHORT_PAIR]))
-        alike = text.startswith(stem, at) or len(word + theirs) <= _SHORT_PAIR
-        if alike and not text[at - 1 : at].islower():
+    def names(self, scope: Sequence[str]) -> bool:
+        for name in (_bare(name.replace("-", "")) for name in scope):
+            words = [word for word in name.split() if len(word) >= _STEM] or [name]
+            if any(map(self._has, words)):
+                return True
+        return False
+
+    def _has(self, word: str) -> bool:
+        """It errs towards yes: a miss loses a wish, and a false match only sends a limited rule."""
+        stem = word[: max(_STEM, len(word) - _ENDING)]
+        # Scripts that have no letter case may have no spaces between their words either.
+        if not all(map(str.islower, stem)):
+            return stem in self._text
+        # A compound, as "Liebesbrief" is of "Briefe". Fewer letters would be there by chance.
+        if len(word) > _STEM and word[: max(_STEM + 1, len(stem))] in self._text:
             return True
-    return False
+        start = word[: _STEM - 1]
+        alike = (theirs for theirs in self._words if theirs.startswith(start))
+        return any(theirs.startswith(stem) or len(word + theirs) <= _SHORT_PAIR for theirs in alike)
 
 
 def edited(rules: Sequence[Rule], edits: Iterable[RuleEdit]) -> list[Rule]:
@@ -181,8 +182,10 @@ def overflow(rules: Sequence[Rule]) -> list[RuleEdit]:
 
 def applying(rules: Sequence[Rule], messages: Sequence[Message]) -> list[Rule]:
     """The rules that may apply to anything that the user has said."""
-    said = "\n".join(message["content"] for message in messages if message["role"] == "user")
-    return [rule for rule in rules if rule.applies_to(said)]
+    if not any(rule.scope for rule in rules):
+        return list(rules)
+    request = _Request("\n".join(turn["content"] for turn in messages if turn["role"] == "user"))
+    return [rule for rule in rules if not rule.scope or request.names(rule.scope)]
 
 
 def render(rules: Sequence[Rule], owner: str = "") -> str:

@@ -216,6 +216,7 @@ async def test_a_rules_exceptions_stay_bounded(learn):
         ("SQL", "これを\uff33\uff31\uff2cで書いて。", "詩を書いて。"),
         ("邮件", "帮我写一封邮件给房东。", "写一首诗。"),
         ("이메일", "집주인에게 이메일을 써 줘.", "시를 써 줘."),
+        ("C++", "Sort it in c++.", "Sort it in Java."),
         ("apis", "Design an API.", "Name a capital."),
         ("coding", "Write code.", "Explain codeine."),
         ("code", "A coding task.", "Explain a codicil."),
