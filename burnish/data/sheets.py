@@ -49,7 +49,9 @@ def read_delimited(name: str, text: str, reading: Reading) -> Table:
     given = reading.separator or (hint and hint[1])
     separator = _named_separator(given) if given else _find_separator(name, text)
     _check_size(name, text, separator, reading)
-    scanner = _Scanner(separator)
+    # A CSV file of one column is split at tabs, and its writer has quoted the commas all the same.
+    is_list = name.lower().endswith(".csv") and "\t" not in text
+    scanner = _Scanner(separator, quoted_for=_SEPARATORS if is_list else "")
     rows = list(scanner.rows(text))
     if scanner.never_quotes:
         scanner = _Scanner(separator, quoting=False)
@@ -76,8 +78,9 @@ def _check_size(name: str, text: str, separator: str, reading: Reading) -> None:
 class _Scanner:
     """A splitter of text into cells. A quote is quoting only if it closes where a cell ends."""
 
-    def __init__(self, separator: str, *, quoting: bool = True) -> None:
+    def __init__(self, separator: str, *, quoting: bool = True, quoted_for: str = "") -> None:
         self.separator, self._quoting = separator, quoting
+        self._needs_quotes = re.compile(rf'["\t\r\n{quoted_for}]')
         # In a TSV file, which may have no quoting at all: cells that did and did not need theirs.
         self._quotes_needed = self._is_header_quoted = False
         self._needless_quotes: list[int] = []
@@ -138,7 +141,7 @@ class _Scanner:
 
     def _value(self, match: re.Match[str], line: int) -> str:
         if (text := match["quoted"]) is not None and self.separator == "\t":
-            if re.search(r'["\t\r\n]', text) or line == 1:
+            if self._needs_quotes.search(text) or line == 1:
                 self._quotes_needed = True
                 self._is_header_quoted |= line == 1
             elif self._quoting:

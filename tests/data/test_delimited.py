@@ -117,6 +117,11 @@ def test_unnamed_and_repeated_columns_keep_their_data(save):
     assert table.rows == [{"column_1": "0", "text": "one", "label": "a", "label_2": "b"}]
 
 
+def test_a_list_whose_commas_are_quoted_has_no_notes(save):
+    table = read_table(save(as_csv([["question"], ["Why?"], ["Tea, please"]])))
+    assert ([row["question"] for row in table.rows], table.notes) == (["Why?", "Tea, please"], [])
+
+
 def test_a_list_of_questions_keeps_its_commas(save):
     table = read_table(save("question\nWell, why?\nIf so, when?\nAnd then, who?\n"))
     assert table.rows[0] == {"question": "Well, why?"}
