@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -190,7 +191,9 @@ def _latest_exchange(messages: Sequence[BaseMessage]) -> Episode:
     turns = conversation(
         [each for each in messages if each.additional_kwargs.get("lc_source") != "summarization"]
     )
-    said = [at for at, turn in enumerate(turns) if turn["role"] == "user"][-2:] or [0]
+    roles = ["", *(turn["role"] for turn in turns)]
+    # Where the user began to speak, which may go on for several messages.
+    said = [at for at, (a, b) in enumerate(pairwise(roles)) if a != b == "user"][-2:] or [0]
     return Episode(turns[said[0] :], since=said[-1] - said[0])
 
 

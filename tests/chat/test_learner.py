@@ -43,13 +43,14 @@ class Context:
 
 
 @pytest.fixture(params=["memory", "sqlite"])
-def store(request, tmp_path):
+def store(request, tmp_path, learner):
     if request.param == "memory":
         yield InMemoryStore()
         return
     with SqliteStore.from_conn_string(str(tmp_path / "store.db")) as store:
         store.setup()
         yield store
+        assert learner.flush(30)  # To close SQLite under a thread that uses it can crash Python.
 
 
 @pytest.fixture
@@ -211,6 +212,14 @@ def test_a_tools_output_is_not_reflected_on_and_a_plain_request_is_not_stored(se
         {"assistant": "Ten."},
     ]
     assert store.search(("burnish",)) == []
+
+
+def test_each_of_several_messages_in_a_row_is_learned_from_once(server, learner):
+    store = InMemoryStore()
+    messages = [*talk("Be formal.", "Very well.", "Use bullets."), *talk("What is my balance?")]
+    agent_for(server, learner, store).invoke({"messages": messages}, context=Context("ann"))
+    learner.flush()
+    assert rules(store, "ann") == {"Use bullets."}
 
 
 def test_a_summary_of_tool_results_is_not_taken_for_the_users_words(server, learner):
