@@ -164,7 +164,8 @@ def plot(results, options):
         panel.set_yticks(range(1, options.tries + 1))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("turns")
-    panels[0].scatter([], [], c="white", edgecolors="black", label="The user gave up")
+    if not all(episode["satisfied"] for episodes in results.values() for episode in episodes):
+        panels[0].scatter([], [], c="white", edgecolors="black", label="The user gave up")
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle("Turns per episode, with a new topic each episode")
