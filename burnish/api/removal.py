@@ -20,7 +20,7 @@ class Stakes(NamedTuple):
 
 def stakes_of(store: Store, record: RunRecord) -> Stakes:
     name, calls = record.name, Calls(store, record.id).spend().calls
-    children = [each.name for each in Runs(store).all() if each.spec["parent"] == name]
+    children = [each.name for each in Runs(store).all() if each.spec.get("parent") == name]
     try:
         with open_registry(store.home, read_only=True) as kept:
             live = [each.component for each in kept.all() if each.summary()["run"] == name]

@@ -395,4 +395,5 @@ def test_the_node_learns_in_a_hand_built_graph(server, store):
     graph.invoke(complaint("Keep it under 20 characters."), context={"account": 1})
     learner.flush()
     ends = [graph.invoke({"messages": "Hello"}, context={"account": user}) for user in (1, 2)]
+    learner.flush()
     assert [len(end["messages"][-1].text) < 20 for end in ends] == [True, False]

@@ -367,4 +367,4 @@ def test_a_case_is_read_uncut_and_a_name_that_is_used_again_shows_its_new_run(
         whole = dashboard.client.get(re.search(r'href="([^"]+)">Read it whole', listing)[1]).text
         assert long not in listing and f"Answer {long}" in whole and "left out" not in whole
         assert dashboard.client.get("/runs/long/cases/absent").status_code == 404
-        assert command("delete", "long", "--yes").returncode == 0
+        assert command("delete", "long").returncode == 0
