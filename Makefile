@@ -8,8 +8,9 @@ EVERYTHING := --editable '.[local,ui,studio,otel,dask,parquet,postgres,dev]'
 demo: .venv/.local
 	$(BIN)/burnish demo
 
+# Three workers keep two cores busy, since many tests wait for a server or a process.
 test: .venv/.dev browser postgres
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 3 --dist loadfile $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

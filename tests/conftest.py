@@ -1,10 +1,12 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import pytest
+import typer.main
 from hypothesis import settings
 
 from tests.support.experiments import lab  # noqa: F401
@@ -21,6 +23,15 @@ os.environ.pop("BURNISH_REGISTRY", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+# Typer would build every command anew for each one that a test runs in this process.
+typer.main.get_command = cache(typer.main.get_command)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector its walks through every module that the tests import."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

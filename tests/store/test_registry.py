@@ -311,6 +311,7 @@ def test_a_reader_in_another_process_and_its_fork_outlast_a_restart(database, po
         postgres.start()
         deploy("router", "three")
         eventually(lambda: ask() == "three two")
+        log += [reader.stderr.readline() for _ in range(2)]
         assert ask("exit") == "left"
         reader.stdout.readline()
         deploy("tagger", "three")
