@@ -180,4 +180,4 @@ def _rejections(run: Run) -> Iterator[str]:
     if kinds := Counter(event.why for event in run.history.events(RewriteRejected)):
         counts = ", ".join(f"{n} {kind}" for kind, n in kinds.most_common())
         remedy = _REMEDIES.get(kinds.most_common(1)[0][0], "use a stronger --rewriter")
-        yield f"The guard rejected {kinds.total()} rewrites ({counts}); {remedy}."
+        yield f"The guard rejected {count(kinds.total(), 'rewrite')} ({counts}); {remedy}."

@@ -90,6 +90,7 @@ def test_a_file_becomes_a_finished_run_which_is_continued_and_deleted(workbench,
     expect(page.get_by_label("Model", exact=True)).to_have_value("openai:target")
     page.go_forward()
     follow(page, "Edit")
+    expect(page.locator("h1")).to_have_text("Edit cases")
     fill(page, calls=80)
     page.get_by_label("Most calls").press("Enter")
     expect(page.locator("#estimate")).to_contain_text("80")
