@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from burnish.api.optimize import ONLY_FOR_A_SEARCH, arguments, evaluation_of, py
 from burnish.api.spec import RunSpec, given
 from burnish.core import Ask, Budget, Case, Rollout, Score, Spend, digest
 from burnish.core.assertions import have_assertions
+from burnish.core.logged import COLUMN as LOGGED
+from burnish.core.logged import logged
 from burnish.core.loops import synchronous
 from burnish.core.prompt import prompts_to_dict
 from burnish.core.text import excerpt, quote, quoted
@@ -48,6 +51,9 @@ _NOT_BY_NAME = "That is for app:NAME or an app's run; give an App object its own
 _TESTED_BEFORE = (
     "These are test cases that neither search saw. They have given a verdict before, so if you "
     "chose a side for its test score, confirm the result on new rows."
+)
+_FEEDBACK_ASIDE = (
+    "The log's ratings are of the replies that it holds, so they score neither side here."
 )
 _OF_AN_APP = ("config", "on_interrupt", "stub_tools", "replay_tools", "output")
 OF_A_SIDE = ("model", "base_url", "params", "reply_tokens", "reasoning", *_OF_AN_APP)
@@ -186,7 +192,8 @@ def planned(
         raise InputError(f"The number of labels is {labels!r}; give a whole number, or 0.")
     sides = {name: e if isinstance(e, Side) else Side(e) for name, e in (("a", a), ("b", b))}
     subjects = {name: _subject(name.upper(), side.program) for name, side in sides.items()}
-    cases, runs = _cases(spec, list(subjects.values())), [e.run for e in subjects.values() if e.run]
+    cases = _without_feedback(_cases(spec, list(subjects.values())), spec.data.expected)
+    runs = [each.run for each in subjects.values() if each.run]
     referee, scores_all = _referee(spec, shared, cases, runs)
     jobs = {name: _job(referee, subjects[name], shared, sides[name].own) for name in sides}
     known = [
@@ -396,6 +403,27 @@ def _cases(spec: RunSpec, subjects: Sequence[_Subject]) -> Sequence[Case]:
         aside=aside,
         unlabelled=True,
     )
+
+
+def _without_feedback(cases: Sequence[Case], expected: object) -> Sequence[Case]:
+    """A log's rows as plain requests, but for the corrections in a column that the user named.
+
+    A row is liked or corrected for how the logged reply went, so those rows are no fair sample.
+    """
+
+    def plain(case: Case) -> Case:
+        row, extra = logged(case), {key: v for key, v in case.extra.items() if key != LOGGED}
+        known = not row or (expected and row.corrected)
+        return Case(case.inputs, case.expected if known else None, extra)
+
+    if not any(map(logged, cases)):
+        return cases
+    requests = copy(cases) if isinstance(cases, Cases) else Cases()
+    requests[:] = map(plain, cases)
+    requests.notes = [*requests.notes, _FEEDBACK_ASIDE]
+    if not expected:
+        requests.expected_column = None
+    return requests
 
 
 def _referee(

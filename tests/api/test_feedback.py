@@ -9,7 +9,9 @@ from langchain_core.prompts import ChatPromptTemplate
 import burnish
 from burnish import InputError, RunError
 from burnish.api.build import build
+from burnish.api.compare import of_runs
 from burnish.api.optimize import python_spec
+from burnish.api.spec import RunSpec
 from burnish.evals import Feedback
 from burnish.runs.plan import make_plan
 from burnish.store import Store
@@ -219,3 +221,27 @@ def test_a_reply_that_is_cut_off_among_the_themes_is_asked_for_with_more_room(se
         b["max_tokens"] for b in server.requests if kitchen.role_of(b) in ("themes", "rewriter")
     ]
     assert caps[1] > caps[0] == caps[2]
+
+
+def test_a_comparison_on_a_log_is_left_to_a_person(server, tmp_path):
+    """Scored on its liked rows alone, the logged reply could never lose."""
+    serve(server)
+    rows = [row | {"correction": ""} for row in kitchen.log()]
+    mended = [row for row in rows if row["rating"] == "down"][:5]
+    for row in mended:
+        row["correction"] = kitchen.reply(row["request"], grams=True, time=True)
+    path = kitchen.write(tmp_path / "log.csv", rows)
+    run(server, path)
+
+    def judged(*sides, **settings):
+        before = len(sent(server, "judge"))
+        assert burnish.compare(path, *sides, **settings).verdict == "undecided"
+        return dishes(sent(server, "judge")[before:])
+
+    assert not judged("column:reply", "run:job")
+    assert not judged("start:job", "run:job", expected="none")
+    corrected = dishes(row["request"] for row in mended)
+    assert judged("start:job", "run:job", expected="correction") == corrected
+    with Store() as store:
+        on_its_own_tests = of_runs(store, RunSpec(), "start:job", "run:job", None)
+    assert on_its_own_tests.spec["plan"]["expected"] == 0 and not on_its_own_tests.job.judged
